@@ -1,0 +1,1 @@
+"""The pure half of backout: scripts, the planner and the machine. Users import from `backout`."""

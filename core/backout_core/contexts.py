@@ -1,0 +1,336 @@
+"""What users' callables are given. These are interfaces: the interpreters supply the objects."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict
+
+from typing_extensions import TypeVar
+
+if TYPE_CHECKING:
+    from os import PathLike
+    from subprocess import CompletedProcess
+
+
+class NoKeys(TypedDict):
+    """The context of a callable that asks for no keys."""
+
+
+In_co = TypeVar("In_co", covariant=True, default=Any)
+Out_co = TypeVar("Out_co", covariant=True, default=Any)
+Ctx_co = TypeVar("Ctx_co", covariant=True, default=NoKeys)
+Flags_co = TypeVar("Flags_co", covariant=True, default=Any)
+T = TypeVar("T")
+
+
+class CancelToken:
+    """A request to stop, which any thread may make or watch. `backout.CancelToken` implements it."""
+
+    __slots__ = ()
+
+    def cancel(self, reason: object = None) -> None:
+        """Ask the run to stop and unwind. Only the first call counts."""
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        """Cancel, and stop the unwind too. The undos that did not finish are listed in `result.owed`."""
+        raise NotImplementedError
+
+    @property
+    def cancelled(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def reason(self) -> object:
+        """What `cancel` was given."""
+        raise NotImplementedError
+
+    def wait(self, seconds: float | timedelta | None = None) -> bool:
+        """Block until cancelled or until the duration has passed. Returns `cancelled`."""
+        raise NotImplementedError
+
+    def raise_if_cancelled(self) -> None:
+        """Raise `ScriptAbortedError` if cancelled."""
+        raise NotImplementedError
+
+    def on_cancel(self, callback: Callable[[], object]) -> Callable[[], None]:
+        """Call `callback()` once when cancelled, at once if already so. Returns a function that withdraws it."""
+        raise NotImplementedError
+
+    def on_abandon(self, callback: Callable[[], object]) -> Callable[[], None]:
+        """As `on_cancel`, for `abandon`."""
+        raise NotImplementedError
+
+
+class Progress(ABC):
+    """A progress bar. As a context manager it finishes with its block."""
+
+    @abstractmethod
+    def advance(self, amount: float = 1) -> None: ...
+
+    @abstractmethod
+    def update(self, completed: float, *, total: float | None = None) -> None: ...
+
+    @abstractmethod
+    def done(self) -> None: ...
+
+    @abstractmethod
+    def __enter__(self) -> Self: ...
+
+    @abstractmethod
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None: ...
+
+
+class Task(ABC):
+    """A line of a checklist. As a context manager it runs with its block, and fails if the block raises."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def done(self) -> None: ...
+
+    @abstractmethod
+    def fail(self) -> None: ...
+
+    @abstractmethod
+    def skip(self) -> None: ...
+
+    @abstractmethod
+    def __enter__(self) -> Self: ...
+
+    @abstractmethod
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None: ...
+
+
+class Prompt(ABC):
+    """Questions for the person at the terminal. `validate` returns True, or False or a message to refuse."""
+
+    @abstractmethod
+    def text(
+        self,
+        message: str,
+        *,
+        default: str | None = None,
+        mask: bool = False,
+        validate: Callable[[str], bool | str] | None = None,
+    ) -> str: ...
+
+    @abstractmethod
+    def confirm(self, message: str, *, default: bool | None = None) -> bool: ...
+
+    @abstractmethod
+    def select(self, message: str, choices: Sequence[T], *, default: T | None = None) -> T: ...
+
+    @abstractmethod
+    def multiselect(
+        self,
+        message: str,
+        choices: Sequence[T],
+        *,
+        default: Sequence[T] | None = None,
+        min: int = 0,
+        max: int | None = None,
+    ) -> list[T]: ...
+
+    @abstractmethod
+    async def text_async(
+        self,
+        message: str,
+        *,
+        default: str | None = None,
+        mask: bool = False,
+        validate: Callable[[str], bool | str] | None = None,
+    ) -> str: ...
+
+    @abstractmethod
+    async def confirm_async(self, message: str, *, default: bool | None = None) -> bool: ...
+
+    @abstractmethod
+    async def select_async(self, message: str, choices: Sequence[T], *, default: T | None = None) -> T: ...
+
+    @abstractmethod
+    async def multiselect_async(
+        self,
+        message: str,
+        choices: Sequence[T],
+        *,
+        default: Sequence[T] | None = None,
+        min: int = 0,
+        max: int | None = None,
+    ) -> list[T]: ...
+
+
+class CacheAccess(ABC):
+    """The cache slots declared before a step, named as in that step's own script."""
+
+    @abstractmethod
+    def read(self, slot: str) -> Any:
+        """The stored value, or None."""
+
+    @abstractmethod
+    def write(self, slot: str, value: object, keep_age: bool = False) -> None: ...
+
+    @abstractmethod
+    def clear(self, slot: str) -> None: ...
+
+    @abstractmethod
+    def age_of(self, slot: str) -> float | None:
+        """Seconds since the entry was saved, or None."""
+
+
+class GuardContext(ABC, Generic[In_co, Ctx_co, Flags_co]):
+    """What a `when`, a mount's mapper and a cache's `key` get."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def input(self) -> In_co: ...
+
+    @property
+    @abstractmethod
+    def ctx(self) -> Ctx_co: ...
+
+    @property
+    @abstractmethod
+    def flags(self) -> Flags_co: ...
+
+
+class StaleContext(GuardContext[In_co, Ctx_co, Flags_co]):
+    """What a cache's `stale` gets."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def value(self) -> Any: ...
+
+    @property
+    @abstractmethod
+    def saved_at(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def age(self) -> float: ...
+
+
+class WorkContext(GuardContext[In_co, Ctx_co, Flags_co]):
+    """What handlers and rollbacks have in common."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def signal(self) -> CancelToken: ...
+
+    @property
+    @abstractmethod
+    def phase(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def step(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def idempotency_key(self) -> str:
+        """Unique to this run and step, and the same for its tries, cleanup, rollback and recovery."""
+
+    @property
+    @abstractmethod
+    def cache(self) -> CacheAccess: ...
+
+    @abstractmethod
+    def run_command(
+        self,
+        argv: Sequence[str | PathLike[str]],
+        *,
+        cwd: str | PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        check: bool = True,
+    ) -> CompletedProcess[str]: ...
+
+    @abstractmethod
+    async def run_command_async(
+        self,
+        argv: Sequence[str | PathLike[str]],
+        *,
+        cwd: str | PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        check: bool = True,
+    ) -> CompletedProcess[str]: ...
+
+    @abstractmethod
+    def log(self, message: object) -> None: ...
+
+    @abstractmethod
+    def status(self, text: object) -> None:
+        """Say what is going on; shown only while the step runs."""
+
+    @abstractmethod
+    def note(self, text: object) -> None:
+        """Say something that stays beside the step's name."""
+
+    @abstractmethod
+    def progress(self, total: float | None = None, label: str = "") -> Progress: ...
+
+
+class StepContext(WorkContext[In_co, Ctx_co, Flags_co]):
+    """What a handler and the parts of a branch get."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def attempt(self) -> int:
+        """Which try this is, counting from 1."""
+
+    @property
+    @abstractmethod
+    def prompt(self) -> Prompt: ...
+
+    @abstractmethod
+    def info(self, message: object) -> None: ...
+
+    @abstractmethod
+    def warn(self, message: object) -> None: ...
+
+    @abstractmethod
+    def error(self, message: object) -> None: ...
+
+    @abstractmethod
+    def success(self, message: object) -> None: ...
+
+    @abstractmethod
+    def task(self, label: str) -> Task: ...
+
+    @abstractmethod
+    def tasks(self, labels: Iterable[str]) -> dict[str, Task]: ...
+
+
+class CleanupContext(StepContext[In_co, Ctx_co, Flags_co]):
+    """What a `cleanup` gets: what the failed try got, with a fresh signal."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def cause(self) -> BaseException: ...
+
+
+class RollbackContext(WorkContext[In_co, Ctx_co, Flags_co], Generic[In_co, Out_co, Ctx_co, Flags_co]):
+    """What a rollback gets. `ctx` holds exactly the step's `rollback_keys`."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def output(self) -> Out_co: ...
+
+    @property
+    @abstractmethod
+    def error(self) -> BaseException:
+        """Why the run is unwinding."""

@@ -1,0 +1,66 @@
+"""Everything that a script says, without its types. `Script` is the typed way to build one."""
+
+from collections.abc import Mapping
+
+from attrs import evolve, field, frozen
+from typing_extensions import is_typeddict
+
+from backout_core import checks
+from backout_core.body import Body
+from backout_core.declarations import GuardPolicy, MountSpec, PhaseSpec, Scope, StepSpec
+from backout_core.errors import StepDefinitionError
+from backout_core.flags import Flag
+from backout_core.text import quoted
+
+
+@frozen
+class Definition:
+    name: str
+    description: str
+    rollback: Scope
+    on_guard_error: GuardPolicy
+    body: Body = field(factory=Body, repr=False)
+    requires: tuple[str, ...] = ()
+    schema: object = field(default=None, hash=False)
+    flags: tuple[Flag, ...] = field(default=(), hash=False)
+
+    def with_step(self, step: StepSpec) -> "Definition":
+        return evolve(self, body=self.body.with_step(step))
+
+    def with_phase(self, phase: PhaseSpec) -> "Definition":
+        return evolve(self, body=self.body.with_phase(phase))
+
+    def with_mount(self, other: "Definition", prefix: str | None, input: object, provides: str | None) -> "Definition":
+        subject = f"mount of {quoted([other.name])}"
+        if prefix is not None:
+            checks.titled("prefix", prefix)
+        if provides is not None and not (isinstance(provides, str) and provides):
+            raise StepDefinitionError(f"{subject}: provides is {provides!r}; give one key name")
+        if callable(input):
+            checks.function(subject, "input", input)
+        mount = MountSpec(other.name, prefix, input, provides, other.requires, other.schema)
+        return evolve(self, body=self.body.with_mount(mount, other.body))
+
+    def with_needs(self, needs: object) -> "Definition":
+        if not is_typeddict(needs):
+            raise StepDefinitionError(
+                f"script {quoted([self.name])}: requires was given {needs!r}; pass a TypedDict class of the keys"
+            )
+        fields: Mapping[str, object] = needs.__annotations__
+        required = [key for key, hint in fields.items() if _is_required(key, hint, needs)]
+        return evolve(self, requires=tuple(dict.fromkeys([*self.requires, *required])))
+
+    def with_schema(self, schema: object) -> "Definition":
+        if not (callable(schema) or hasattr(schema, "__args__")):
+            raise StepDefinitionError(
+                f"script {quoted([self.name])}: define_input was given {schema!r}; pass a type or a parsing function"
+            )
+        if callable(schema) and checks.is_async(schema):
+            raise StepDefinitionError(f"script {quoted([self.name])}: the input parser is async; make it plain")
+        return evolve(self, schema=schema)
+
+
+def _is_required(key: str, hint: object, needs: object) -> bool:
+    # With postponed annotations, TypedDict does not see Required and NotRequired, which stay in strings.
+    wrapper = getattr(hint, "__forward_arg__", "").removeprefix("ReadOnly[").partition("[")[0].rpartition(".")[2]
+    return wrapper == "Required" or (wrapper != "NotRequired" and key in getattr(needs, "__required_keys__", ()))

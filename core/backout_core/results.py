@@ -1,0 +1,109 @@
+"""What a run returns."""
+
+from typing import Any, Generic, Literal, TypeAlias
+
+from attrs import field, frozen
+from returns.result import Failure, Result, Success
+from typing_extensions import TypeVar
+
+from backout_core.notices import Notice
+
+Ctx_co = TypeVar("Ctx_co", covariant=True, default=Any)
+StepStatus: TypeAlias = Literal["success", "rolled-back", "rollback-failed", "failed", "skipped", "cached", "pending"]
+LeftReason: TypeAlias = Literal["no-rollback", "out-of-scope", "cached"]
+
+
+@frozen
+class StepRef:
+    """Names a step. Prints as `phase::step`."""
+
+    phase: str
+    step: str
+
+    def __str__(self) -> str:
+        return f"{self.phase}::{self.step}"
+
+
+@frozen
+class LeftStep(StepRef):
+    """A step whose work stays in place after a failure, and why."""
+
+    reason: LeftReason
+
+
+@frozen
+class RollbackReport(StepRef):
+    """How one undo went."""
+
+    ok: bool
+    error: BaseException | None = None
+
+
+@frozen
+class StepReport:
+    """How one step went. `in_doubt` means that a try was cut off, its work may exist, and nothing removed it."""
+
+    phase: str
+    name: str
+    status: StepStatus
+    attempts: int = 0
+    duration: float = 0.0
+    error: BaseException | None = None
+    in_doubt: bool = False
+    cleanup_error: BaseException | None = None
+
+
+@frozen(kw_only=True)
+class _Ended:
+    run_id: str
+    duration: float
+    steps: tuple[StepReport, ...] = field(repr=False)
+    warnings: tuple[Notice, ...]
+    dry_run: bool
+
+
+@frozen(kw_only=True)
+class Succeeded(_Ended, Generic[Ctx_co]):
+    """A run in which every step got through."""
+
+    ctx: Ctx_co
+
+    @property
+    def ok(self) -> Literal[True]:
+        return True
+
+    @property
+    def status(self) -> Literal["success"]:
+        return "success"
+
+    def __bool__(self) -> Literal[True]:
+        return True
+
+    def to_result(self) -> "Result[Ctx_co, Failed]":
+        return Success(self.ctx)
+
+
+@frozen(kw_only=True)
+class Failed(_Ended):
+    """A run that failed or was cancelled, after its unwind. `ctx` is the context as it stood at the failure."""
+
+    status: Literal["failed", "aborted"]
+    error: BaseException
+    failed_at: StepRef
+    ctx: dict[str, Any]
+    rollbacks: tuple[RollbackReport, ...]
+    owed: tuple[StepRef, ...]
+    left: tuple[LeftStep, ...]
+
+    @property
+    def ok(self) -> Literal[False]:
+        return False
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+    def to_result(self) -> "Result[Any, Failed]":
+        return Failure(self)
+
+
+RunResult: TypeAlias = Succeeded[Ctx_co] | Failed
