@@ -1,5 +1,7 @@
 """A script's declarations, with the indexes that let each new one be checked in constant time."""
 
+from __future__ import annotations
+
 from attrs import evolve, field, frozen
 from rpds import HashTrieMap, HashTrieSet
 
@@ -13,7 +15,7 @@ DEFAULT_PHASE = "Main"
 
 @frozen(eq=False, repr=False)
 class Body:
-    _chain: "Chain[Declaration]" = None
+    _chain: Chain[Declaration] = None
     _phase: str | None = None
     _phase_names: HashTrieSet[str] = field(factory=HashTrieSet)
     _step_names: HashTrieSet[str] = field(factory=HashTrieSet)
@@ -28,13 +30,13 @@ class Body:
     def __hash__(self) -> int:
         return hash((self._phase, len(self._phase_names), len(self._step_names)))
 
-    def with_phase(self, phase: PhaseSpec, remedy: str = "give it another name") -> "Body":
+    def with_phase(self, phase: PhaseSpec, remedy: str = "give it another name") -> Body:
         if phase.name in self._phase_names:
             raise DuplicateNameError(f"phase {quoted([phase.name])} is already in the script; {remedy}")
         names = self._phase_names.insert(phase.name)
         return Body((phase, self._chain), phase.name, names, HashTrieSet(), self._reserved_by)
 
-    def with_step(self, step: StepSpec) -> "Body":
+    def with_step(self, step: StepSpec) -> Body:
         if self._chain is None:
             return self.with_phase(PhaseSpec(DEFAULT_PHASE)).with_step(step)
         if self._phase is None:
@@ -59,7 +61,7 @@ class Body:
             (step, self._chain), self._phase, self._phase_names, self._step_names.insert(step.name), reserved_by
         )
 
-    def with_mount(self, mount: MountSpec, mounted: "Body") -> "Body":
+    def with_mount(self, mount: MountSpec, mounted: Body) -> Body:
         body = self._with_marker(mount)
         for declaration in mounted.declarations():
             if isinstance(declaration, StepSpec):
@@ -71,5 +73,5 @@ class Body:
                 body = body._with_marker(declaration)
         return body._with_marker(MountEnd())
 
-    def _with_marker(self, marker: MountSpec | MountEnd) -> "Body":
+    def _with_marker(self, marker: MountSpec | MountEnd) -> Body:
         return evolve(self, chain=(marker, self._chain), phase=None)

@@ -1,0 +1,60 @@
+"""When a stored entry counts, and which slots a step may reach."""
+
+from collections.abc import Mapping
+
+from backout_core import checks
+from backout_core.cache import CacheEntry
+from backout_core.errors import UsageError
+from backout_core.notices import Notice
+from backout_core.planned import PlannedStep, Slot
+from backout_core.text import describe, quoted
+
+
+def cache_fault(slot: Slot, doing: str, error: BaseException) -> Notice:
+    return Notice(
+        "cache-fault",
+        f'could not {doing} cache slot "{slot.name}" ({describe(error)})',
+        "clear it by hand, or the next run will skip work that was undone"
+        if doing == "clear"
+        else "the work runs uncached until that is fixed",
+    )
+
+
+def foreign_entry(slot: Slot, entry: CacheEntry) -> Notice | None:
+    if entry.script in (None, slot.script):
+        return None
+    return Notice(
+        "foreign-cache-entry",
+        f'cache slot "{slot.name}" was written by script "{entry.script}", not "{slot.script}", and is ignored',
+        "give each script a store of its own, or rename the step",
+    )
+
+
+def has_expired(slot: Slot, entry: CacheEntry, now: float) -> bool:
+    max_age = checks.optional_seconds("Cache", "max_age", slot.cache.max_age)
+    return max_age is not None and now - entry.saved_at > max_age
+
+
+def same_key(stored: object, wanted: object) -> bool:
+    """A tuple equals the list that JSON makes of it, but 1 is not True."""
+    if isinstance(stored, list | tuple) and isinstance(wanted, list | tuple):
+        return len(stored) == len(wanted) and all(map(same_key, stored, wanted))
+    if isinstance(stored, Mapping) and isinstance(wanted, Mapping):
+        return stored.keys() == wanted.keys() and all(same_key(stored[name], wanted[name]) for name in stored)
+    return isinstance(stored, bool) == isinstance(wanted, bool) and bool(stored == wanted)
+
+
+def reachable_slot(slots: Mapping[str, Slot], step: PlannedStep, name: str) -> Slot:
+    """The slot that `name` means in the step's own script. It must be declared before the step."""
+
+    def reachable(slot: Slot) -> bool:
+        return step.origin.first <= slot.first <= step.index and slot is not step.slot
+
+    slot = slots.get(step.origin.prefix + name)
+    if slot is not None and reachable(slot):
+        return slot
+    available = quoted(slot.name.removeprefix(step.origin.prefix) for slot in slots.values() if reachable(slot))
+    raise UsageError(
+        f'step "{step.address}": no cache slot {quoted([name])} is declared before it; '
+        + (f"it can use {available}" if available else "give an earlier step or phase a cache")
+    )

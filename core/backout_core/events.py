@@ -1,0 +1,167 @@
+"""What reporters are told. The machine makes most events; steps make the last four kinds."""
+
+from typing import Any, Literal, Protocol, TypeAlias
+
+from attrs import frozen
+
+from backout_core.notices import Notice
+from backout_core.plan import AnyPlan
+from backout_core.results import RollbackReport, RunResult, StepRef, StepReport
+
+LogLevel: TypeAlias = Literal["log", "info", "warn", "error", "success"]
+TaskState: TypeAlias = Literal["pending", "running", "done", "failed", "skipped"]
+
+
+@frozen
+class RunStarted:
+    """When a run is taken up again from a journal, `earlier` reports the steps that had settled."""
+
+    plan: AnyPlan
+    run_id: str
+    dry_run: bool
+    earlier: tuple[StepReport, ...] = ()
+
+
+@frozen
+class PhaseStarted:
+    phase: str
+
+
+@frozen
+class TryStarted:
+    """`undoing` tells a try of the step's rollback from a try of its handler."""
+
+    phase: str
+    step: str
+    attempt: int
+    undoing: bool
+
+
+@frozen
+class TryFailed:
+    phase: str
+    step: str
+    attempt: int
+    undoing: bool
+    error: BaseException
+
+
+@frozen
+class RetryScheduled:
+    """Try number `attempt` starts in `delay` seconds."""
+
+    phase: str
+    step: str
+    attempt: int
+    undoing: bool
+    delay: float
+
+
+@frozen
+class StepFinished:
+    """A step settled as success, failed, skipped or cached."""
+
+    report: StepReport
+
+
+@frozen
+class UnwindStarted:
+    error: BaseException
+    failed_at: StepRef
+    undo: tuple[StepRef, ...]
+
+
+@frozen
+class RollbackFinished:
+    report: RollbackReport
+    duration: float
+
+
+@frozen
+class CancelRequested:
+    reason: str
+
+
+@frozen
+class UnwindAbandoned:
+    pass
+
+
+@frozen
+class Warned:
+    warning: Notice
+
+
+@frozen
+class RunFinished:
+    """The last event of a run. It also comes when `run` goes on to raise."""
+
+    result: RunResult[Any]
+
+
+@frozen
+class Logged:
+    phase: str
+    step: str
+    level: LogLevel
+    message: str
+
+
+@frozen
+class Annotated:
+    """A `status`, shown while the step runs, or a `note`, which stays."""
+
+    phase: str
+    step: str
+    kind: Literal["status", "note"]
+    text: str
+
+
+@frozen
+class Progressed:
+    """`bar` tells apart the progress bars of a run."""
+
+    phase: str
+    step: str
+    bar: int
+    label: str
+    completed: float
+    total: float | None
+    done: bool
+
+
+@frozen
+class TaskChanged:
+    """`task` tells apart the checklist lines of a run."""
+
+    phase: str
+    step: str
+    task: int
+    label: str
+    state: TaskState
+
+
+Event: TypeAlias = (
+    RunStarted
+    | PhaseStarted
+    | TryStarted
+    | TryFailed
+    | RetryScheduled
+    | StepFinished
+    | UnwindStarted
+    | RollbackFinished
+    | CancelRequested
+    | UnwindAbandoned
+    | Warned
+    | RunFinished
+    | Logged
+    | Annotated
+    | Progressed
+    | TaskChanged
+)
+
+
+class Reporter(Protocol):
+    """Is told a run's events in order, one at a time, on any thread. If it raises, the run warns and goes on."""
+
+    def report(self, event: Event, /) -> object: ...

@@ -1,0 +1,76 @@
+"""Entering and leaving a mounted script."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from returns.pipeline import is_successful
+from returns.result import Result
+
+from backout_core.context_map import marked, merged, written_since
+from backout_core.declarations import Inherited
+from backout_core.effects import Call
+from backout_core.errors import MissingKeysError
+from backout_core.lane import Lane
+from backout_core.machine import gates
+from backout_core.machine.state import OpenMount
+from backout_core.machine.turn import Turn
+from backout_core.planned import PlannedMount
+from backout_core.text import quoted
+from backout_core.unknown import OTHER_KEYS, PartlyKnown, Unknown, is_unknown
+
+
+def unmet_needs(script: str, requires: Iterable[str], ctx: Mapping[Any, Any]) -> MissingKeysError | None:
+    missing = [key for key in requires if key not in ctx]
+    if not missing or OTHER_KEYS in ctx:
+        return None
+    available = quoted(map(str, ctx)) or "no keys"
+    return MissingKeysError(
+        f"script {quoted([script])} requires {quoted(missing)}, but the context has {available}; "
+        "mount it after the steps that provide what it requires"
+    )
+
+
+def enter(turn: Turn, lane: Lane) -> None:
+    mount: PlannedMount = lane.subject
+    spec = mount.spec
+    if mount.index == mount.stop:
+        _open(turn, lane, lane.input)
+    elif error := unmet_needs(spec.script, spec.requires, lane.ctx):
+        gates.guard_failed(turn, lane, error, may_escape=False)
+    elif callable(spec.input):
+        gates.ask(turn, "mapper", lane)
+    else:
+        _parse(turn, lane, lane.input if isinstance(spec.input, Inherited) else spec.input)
+
+
+def answered(turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
+    if not is_successful(result):
+        gates.guard_failed(turn, call.lane, result.failure(), may_escape=call.role == "mapper")
+        return
+    value = result.unwrap()
+    if isinstance(value, Unknown):
+        gates.assume(turn, call, value)
+    (_parse if call.role == "mapper" else _open)(turn, call.lane, value)
+
+
+def leave(turn: Turn) -> None:
+    *outer, innermost = turn.run.mounts
+    key = innermost.mount.spec.provides
+    if key is not None:
+        written = written_since(turn.ctx, innermost.host_ctx)
+        unsure = turn.run.settings.dry_run and any(map(is_unknown, written.values()))
+        turn.ctx = merged(innermost.host_ctx, {key: PartlyKnown(written) if unsure else written})
+    turn.change(mounts=tuple(outer), input=innermost.host_input)
+
+
+def _parse(turn: Turn, lane: Lane, value: object) -> None:
+    if lane.subject.spec.schema is None or isinstance(value, Unknown):
+        _open(turn, lane, value)
+    else:
+        gates.ask(turn, "parse", lane._replace(value=value))
+
+
+def _open(turn: Turn, lane: Lane, value: object) -> None:
+    turn.ctx = marked(turn.ctx)
+    turn.change(mounts=(*turn.run.mounts, OpenMount(lane.subject, lane.input, turn.ctx)), input=value)
+    turn.cursor += 1

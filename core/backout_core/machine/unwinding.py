@@ -1,0 +1,155 @@
+"""Undoing completed steps, one at a time."""
+
+from returns.pipeline import is_successful
+from returns.result import Result
+
+from backout_core.chain import oldest_first
+from backout_core.context_map import EMPTY
+from backout_core.declarations import Scope
+from backout_core.effects import Call, Stop
+from backout_core.errors import StepTimeoutError, is_abort
+from backout_core.events import RollbackFinished, TryFailed, TryStarted, UnwindStarted
+from backout_core.lane import BLANK, Lane, Memo
+from backout_core.machine import retrying
+from backout_core.machine.facts import Detached, Settled, SlotChanged, Undone, UnwindBegan
+from backout_core.machine.retrying import Side, last_error
+from backout_core.machine.state import Evict, Trouble
+from backout_core.machine.turn import Turn
+from backout_core.notices import Notice
+from backout_core.results import RollbackReport
+from backout_core.scope import divide
+from backout_core.text import describe
+
+
+def begin(turn: Turn, failure: Trouble, scope: Scope) -> None:
+    facts = oldest_first(turn.history)
+    dealt_with = turn.run.by_hand | {
+        fact.step.index for fact in facts if isinstance(fact, Undone) and fact.error is None
+    }
+    settled = [fact for fact in facts if isinstance(fact, Settled) and fact.step.index not in dealt_with]
+    standing = {fact.step.index: fact for fact in settled if fact.undo_ctx is not None}
+    cached = [fact.step for fact in settled if fact.status == "cached"]
+    undo, left = divide(scope, failure.step, (fact.step for fact in standing.values()), cached)
+    chores: list[Settled | Evict] = []
+    evicted: set[str] = set()
+    for step in undo:
+        for subject in (step.within, step):
+            slot = subject.slot
+            if slot and slot.cache.evict_on_rollback and turn.run.settings.write_cache and slot.name not in evicted:
+                evicted.add(slot.name)
+                chores.append(Evict(subject))
+        chores.append(standing[step.index])
+    turn.change(stage="unwinding", failure=failure, halted=True, chores=tuple(chores), left=left)
+    turn.cursor = 0
+    turn.record(UnwindBegan())
+    if turn.run.settings.observed:
+        turn.emit(UnwindStarted(failure.error, failure.step.ref, tuple(step.ref for step in undo)))
+    proceed(turn)
+
+
+def proceed(turn: Turn) -> None:
+    run = turn.run
+    assert run.failure is not None
+    while not turn.awaited:
+        if run.abandoned or turn.cursor == len(run.chores):
+            _warn_of_surviving_entries(turn)
+            finish(turn)
+            return
+        chore = run.chores[turn.cursor]
+        turn.cursor += 1
+        if isinstance(chore, Evict):
+            turn.issue(Call("evict", Lane(chore.subject, None, EMPTY, 1, turn.now, None, BLANK)))
+        else:
+            assert chore.undo_ctx is not None
+            memo = Memo(run_error=run.failure.error)
+            start(turn, Lane(chore.step, chore.input, chore.undo_ctx, 1, turn.now, chore.output, memo))
+
+
+def finish(turn: Turn) -> None:
+    turn.change(stage="finished", duration=turn.now)
+
+
+def start(turn: Turn, lane: Lane) -> None:
+    step, run = lane.subject, turn.run
+    if not run.abandoned and step.index not in run.by_hand:
+        if run.settings.observed:
+            turn.emit(TryStarted(step.phase, step.name, lane.attempt, True))
+        turn.issue(Call("rollback", lane))
+
+
+def answered(turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
+    if is_successful(result):
+        _record(turn, call.lane, None)
+    else:
+        _failed(turn, call.lane, result.failure())
+
+
+def overdue(turn: Turn, call: Call) -> None:
+    step = call.lane.subject
+    reason = "was abandoned" if turn.run.abandoned else f"timed out after {call.timeout:g}s"
+    error = StepTimeoutError(f'the rollback of step "{step.address}" {reason}')
+    turn.record(Detached(call.ticket, error))
+    turn.effects.append(Stop(call, str(error), interrupt=True, grace=None))
+    turn.warn(
+        Notice("rollback-detached", f"{error}, and may still be running", "check what it did before you repeat it")
+    )
+    if not turn.run.abandoned:
+        _failed(turn, call.lane, error)
+
+
+def _failed(turn: Turn, lane: Lane, error: BaseException) -> None:
+    step = lane.subject
+    turn.emit(TryFailed(step.phase, step.name, lane.attempt, True, error))
+    lane = lane.noting(error=error)
+    if turn.run.abandoned:
+        _leave_owed(turn, lane)
+    else:
+        retrying.consider(BACKWARD, turn, lane)
+
+
+def _leave_owed(turn: Turn, lane: Lane) -> None:
+    error = last_error(lane)
+    if not is_abort(error):
+        message = f'the rollback of step "{lane.subject.address}" was abandoned after {describe(error)}'
+        turn.warn(Notice("rollback-abandoned", message, "it is still owed"))
+
+
+def _record(turn: Turn, lane: Lane, error: BaseException | None) -> None:
+    step = lane.subject
+    turn.record(Undone(step, error))
+    if turn.run.settings.observed:
+        turn.emit(
+            RollbackFinished(RollbackReport(step.phase, step.name, error is None, error), turn.now - lane.started)
+        )
+
+
+def _warn_of_surviving_entries(turn: Turn) -> None:
+    if not turn.run.plan.slots:
+        return
+    facts = oldest_first(turn.history)
+    filled = {fact.subject.address: fact.filled for fact in facts if isinstance(fact, SlotChanged)}
+    # An owed undo counts too: it is to be done later, and may be half done already.
+    for step in (chore.step for chore in turn.run.chores if isinstance(chore, Settled)):
+        for subject in (step, step.within):
+            if filled.pop(subject.address, False):
+                turn.warn(
+                    Notice(
+                        "cache-outlived-rollback",
+                        f'cache slot "{subject.address}" outlives the rollback of step "{step.address}", '
+                        "so the next run would skip work that was undone",
+                        'run once with cache="refresh", and pass evict_on_rollback=True to its Cache',
+                    )
+                )
+
+
+BACKWARD = Side(
+    retry_if="rollback_retry_if",
+    delay="rollback_delay",
+    wait="rollback_retry",
+    policy=lambda spec: spec.rollback_retry,
+    stopped=lambda run: run.abandoned,
+    barred=lambda run: run.abandoned,
+    start=start,
+    give_up=lambda turn, lane: _record(turn, lane, last_error(lane)),
+    cut_short=_leave_owed,
+)

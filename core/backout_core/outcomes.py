@@ -1,0 +1,172 @@
+"""What an interpreter tells the machine. `at` is seconds since the run began."""
+
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any, TypeAlias
+
+from attrs import frozen
+from returns.primitives.container import BaseContainer
+from returns.result import Failure, Result, Success
+
+from backout_core import checks
+from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, Call, Wait
+from backout_core.errors import StepFailure, UsageError
+from backout_core.step import Unchanged
+from backout_core.unknown import Unknown
+
+
+@frozen
+class Answered:
+    """A call ended. Make one with `returned` or `raised`."""
+
+    call: Call
+    result: Result[Any, BaseException]
+    at: float
+
+
+@frozen
+class Interrupted:
+    """A call ended with `error` after it was cut off, so how far it got is unknown."""
+
+    call: Call
+    error: BaseException
+    at: float
+
+
+@frozen
+class Overdue:
+    """A call is still running after its timeout or its grace."""
+
+    call: Call
+    at: float
+
+
+@frozen
+class Withheld:
+    """A call was not begun, because the run was told to stop in the meantime."""
+
+    call: Call
+    at: float
+
+
+@frozen
+class Elapsed:
+    wait: Wait
+    at: float
+
+
+@frozen
+class Cancelled:
+    reason: str
+    at: float
+
+
+@frozen
+class Abandoned:
+    """Stop unwinding too."""
+
+    at: float
+
+
+@frozen
+class Faulted:
+    """The run cannot safely go on, through no fault of a step: it fails with `error` unless a step fails first."""
+
+    error: BaseException
+    at: float
+
+
+@frozen
+class Restarted:
+    """The process died, with whatever was in flight. Go on forward if `resume` and the run was not stopping."""
+
+    resume: bool
+    at: float
+
+
+@frozen
+class UndoRequested:
+    """Undo whatever a finished run left standing."""
+
+    at: float
+
+
+@frozen
+class SettledByHand:
+    """An operator has dealt with the step at `index`: it is not in doubt, and not to be undone."""
+
+    index: int
+    at: float
+
+
+Outcome: TypeAlias = (
+    Answered
+    | Interrupted
+    | Overdue
+    | Withheld
+    | Elapsed
+    | Cancelled
+    | Abandoned
+    | Faulted
+    | Restarted
+    | UndoRequested
+    | SettledByHand
+)
+
+
+def raised(call: Call, error: BaseException, at: float) -> Answered:
+    return Answered(call, Failure(error), at)
+
+
+def returned(call: Call, value: object, at: float) -> Answered:
+    """The outcome of a call that returned: unwrapped, and reduced to what its role needs."""
+    if call.role == "handler" and (type(value) is dict or value is None):
+        return Answered(call, Success(value), at)
+    try:
+        result = unwrapped(value)
+        return Answered(call, result.map(lambda plain: _reduced(call, plain)), at)
+    except Exception as error:  # Such as a value whose truth cannot be asked.
+        return raised(call, error, at)
+
+
+def unwrapped(value: object) -> Result[Any, BaseException]:
+    """What is inside the containers of `returns`, if the value is one."""
+    while isinstance(value, BaseContainer):
+        from returns.io import IOResult
+        from returns.unsafe import unsafe_perform_io
+
+        if isinstance(value, IOResult):
+            value = value.lash(lambda error: IOResult.from_value(Failure(error))).unwrap()
+            value = unsafe_perform_io(value)
+        elif isinstance(value, Failure):
+            held = value.failure()
+            return Failure(held if isinstance(held, BaseException) else StepFailure(held))
+        elif isinstance(value, Success):
+            value = value.unwrap()
+        else:
+            break
+    if isinstance(value, Unchanged):
+        return unwrapped(value.value).map(lambda plain: plain if isinstance(plain, Unchanged) else Unchanged(plain))
+    return Success(value)
+
+
+def _reduced(call: Call, value: object) -> object:
+    if isinstance(value, Unknown):
+        return value
+    inner = value.value if isinstance(value, Unchanged) else value
+    if isinstance(inner, CoroutineType):
+        raise UsageError(
+            f'the {call.role} of "{call.subject.address}" returned a coroutine inside a wrapper, so its code never '
+            "ran; await it first"
+        )
+    if call.role in PREDICATE_ROLES:
+        return bool(value)
+    if call.role in DELAY_ROLES:
+        return checks.seconds(f'step "{call.subject.address}"', "the delay", value, UsageError)
+    if call.survives_cancellation:
+        if isinstance(value, GeneratorType | AsyncGeneratorType):
+            raise UsageError(
+                f'the {call.role} of "{call.subject.address}" returned a generator, so its code never ran; '
+                "use a loop or a list"
+            )
+        return None
+    return value
