@@ -1,33 +1,124 @@
 """Run steps and, when one fails, undo the finished ones in reverse."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from backout.caching.memory_store import MemoryStore
+from backout.caching.snapshot import read_cache
+from backout.delays import backoff
+from backout.engines.blocking import SyncInterpreter, ThreadedInterpreter
+from backout.options import Interpreter, RunOptions
 from backout.running import dry_run, run, run_async
-from backout_core.cache import Cache, CacheEntry
+from backout_core.cache import Cache, CacheEntry, CacheStore
 from backout_core.contexts import CleanupContext, GuardContext, RollbackContext, StaleContext, StepContext
+from backout_core.errors import (
+    BackoutError,
+    CacheShapeError,
+    DuplicateNameError,
+    FlagError,
+    JournalError,
+    MissingFlagValueError,
+    MissingKeysError,
+    PromptCancelledError,
+    PromptUnavailableError,
+    RunCrashedError,
+    SchemaValidationError,
+    ScriptAbortedError,
+    StalePlanError,
+    StepDefinitionError,
+    StepFailure,
+    StepTimeoutError,
+    UnknownFlagError,
+    UnknownStepError,
+    UsageError,
+    is_abort,
+)
+from backout_core.events import Reporter
 from backout_core.plan import Plan
 from backout_core.planner import plan
-from backout_core.results import Failed, RunResult, Succeeded
+from backout_core.results import Failed, RunResult, StepReport, Succeeded
 from backout_core.retry import Retry
 from backout_core.script import Script
 from backout_core.step import Step, Unchanged
 
+# These need asyncio, SQLite or a terminal, or are seldom used, so they load on first use.
+_LAZY = {
+    "AsyncInterpreter": "backout.engines.aio",
+    "DryRunInterpreter": "backout.engines.dry",
+    "FileStore": "backout.caching.file_store",
+}
+
+if TYPE_CHECKING:
+    from backout.caching.file_store import FileStore
+    from backout.engines.aio import AsyncInterpreter
+    from backout.engines.dry import DryRunInterpreter
+
+    # The core's interface, so that `s.signal` is a CancelToken to a type checker too.
+    from backout_core.contexts import CancelToken
+else:
+    from backout.cancellation import CancelToken
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'backout' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(_LAZY[name]), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
+
 __all__ = [
+    "AsyncInterpreter",
+    "BackoutError",
     "Cache",
     "CacheEntry",
+    "CacheShapeError",
+    "CacheStore",
+    "CancelToken",
     "CleanupContext",
+    "DryRunInterpreter",
+    "DuplicateNameError",
     "Failed",
+    "FileStore",
+    "FlagError",
     "GuardContext",
+    "Interpreter",
+    "JournalError",
+    "MemoryStore",
+    "MissingFlagValueError",
+    "MissingKeysError",
     "Plan",
+    "PromptCancelledError",
+    "PromptUnavailableError",
+    "Reporter",
     "Retry",
     "RollbackContext",
+    "RunCrashedError",
+    "RunOptions",
     "RunResult",
+    "SchemaValidationError",
     "Script",
+    "ScriptAbortedError",
     "StaleContext",
+    "StalePlanError",
     "Step",
     "StepContext",
+    "StepDefinitionError",
+    "StepFailure",
+    "StepReport",
+    "StepTimeoutError",
     "Succeeded",
+    "SyncInterpreter",
+    "ThreadedInterpreter",
     "Unchanged",
+    "UnknownFlagError",
+    "UnknownStepError",
+    "UsageError",
+    "backoff",
     "dry_run",
+    "is_abort",
     "plan",
+    "read_cache",
     "run",
     "run_async",
 ]

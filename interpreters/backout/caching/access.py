@@ -1,0 +1,65 @@
+"""`s.cache`: a step's own reads and writes of earlier slots."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from backout.caching.entries import checked_entry, write_entry
+from backout.caching.shapes import guarded, unguarded
+from backout.caching.snapshot import snapshot_of
+from backout.calling import Caller
+from backout_core.cache import WRITING_MODES, CacheEntry
+from backout_core.cache_rules import cache_fault, foreign_entry, reachable_slot
+from backout_core.contexts import CacheAccess
+from backout_core.errors import is_abort
+from backout_core.planned import PlannedStep, Slot
+
+
+class SlotAccess(CacheAccess):
+    def __init__(self, caller: Caller, step: PlannedStep) -> None:
+        self._caller, self._step = caller, step
+
+    def read(self, slot: str) -> Any:
+        entry = self._entry(slot)
+        return None if entry is None else guarded(entry.value, slot)
+
+    def age_of(self, slot: str) -> float | None:
+        entry = self._entry(slot)
+        return None if entry is None else max(0.0, time.time() - entry.saved_at)
+
+    def write(self, slot: str, value: object, keep_age: bool = False) -> None:
+        target = self._slot(slot)
+        if self._caller.options.cache in WRITING_MODES:
+            with self._faults_as_warnings(target, "write"):
+                # The old entry gives the key: without it, a keyed slot would never hit again.
+                old = checked_entry(target.cache.store.read(target.name)) if keep_age or target.cache.key else None
+                if old is None or foreign_entry(target, old):
+                    write_entry(target, unguarded(value), None)
+                else:
+                    write_entry(target, unguarded(value), old.key, old.saved_at if keep_age else None)
+
+    def clear(self, slot: str) -> None:
+        target = self._slot(slot)
+        if self._caller.options.cache in WRITING_MODES:
+            with self._faults_as_warnings(target, "clear"):
+                target.cache.store.clear(target.name)
+
+    def _slot(self, name: str) -> Slot:
+        return reachable_slot(self._caller.plan.slots, self._step, name)
+
+    def _entry(self, name: str) -> CacheEntry | None:
+        slot = self._slot(name)
+        snapshot = snapshot_of([slot], self._caller.options.cache)
+        for warning in snapshot.warnings:
+            self._caller.warn(warning)
+        return snapshot.entries.get(slot.name)
+
+    @contextmanager
+    def _faults_as_warnings(self, slot: Slot, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if is_abort(error):
+                raise
+            self._caller.warn(cache_fault(slot, doing, error))

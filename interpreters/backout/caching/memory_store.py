@@ -1,0 +1,21 @@
+"""A cache store that lasts as long as the process."""
+
+from copy import deepcopy
+
+from backout_core.cache import CacheEntry
+
+
+class MemoryStore:
+    """Keeps and gives out copies, so that a step that changes a value in place does not change the entry."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, CacheEntry] = {}
+
+    def read(self, slot: str) -> CacheEntry | None:
+        return deepcopy(self._entries.get(slot))
+
+    def write(self, slot: str, entry: CacheEntry) -> None:
+        self._entries[slot] = deepcopy(entry)
+
+    def clear(self, slot: str) -> None:
+        self._entries.pop(slot, None)

@@ -1,0 +1,78 @@
+"""Reading a script's cache slots, once, for the planner."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from attrs import evolve
+
+from backout.caching.entries import checked_entry, restored
+from backout_core import checks
+from backout_core.cache import CACHE_MODES, READING_MODES, CacheEntry, CacheMode, CacheSnapshot, CacheStore
+from backout_core.cache_rules import cache_fault, foreign_entry, has_expired
+from backout_core.errors import SchemaValidationError, StalePlanError, UsageError, is_abort
+from backout_core.notices import Notice
+from backout_core.plan import AnyPlan
+from backout_core.planned import Slot
+from backout_core.planner import plan
+from backout_core.script import AnyScript
+from backout_core.text import quoted
+
+
+def read_cache(script: AnyScript, mode: CacheMode = "on") -> CacheSnapshot:
+    """The entries that are young enough and fit their schema, for `plan(script, cache=...)`. It writes nothing."""
+    return snapshot_of(plan(script).slots.values(), checks.one_of("read_cache", "mode", mode, CACHE_MODES, UsageError))
+
+
+def snapshot_of(slots: Iterable[Slot], mode: CacheMode) -> CacheSnapshot:
+    entries: dict[str, CacheEntry] = {}
+    warnings: list[Notice] = []
+    whole_stores: dict[CacheStore, Mapping[str, CacheEntry]] = {}
+    for slot in slots if mode in READING_MODES else ():
+        try:
+            entry = _read(slot, whole_stores)
+            if entry is None:
+                continue
+            if warning := foreign_entry(slot, entry):
+                warnings.append(warning)
+            elif not has_expired(slot, entry, time.time()):
+                entries[slot.name] = restored(slot, entry)
+        except SchemaValidationError:
+            continue
+        except Exception as error:
+            if is_abort(error):
+                raise
+            warnings.append(cache_fault(slot, "read", error))
+    return CacheSnapshot(entries, mode, tuple(warnings))
+
+
+def confirmed(plan: AnyPlan, mode: CacheMode) -> CacheSnapshot:
+    """The plan's snapshot, read again, provided that every entry it counts on is still the same."""
+    counted_on = {slot.name: (slot, slot.entry) for slot in plan.slots.values() if slot.entry is not None}
+    fresh = snapshot_of((slot for slot, _ in counted_on.values()), mode).entries
+    changed = [name for name, (_, entry) in counted_on.items() if not _same(entry, fresh.get(name))]
+    if changed:
+        why = "has changed or expired" if mode in READING_MODES else f'is not read with cache="{mode}"'
+        raise StalePlanError(f"the plan counts on the cache entry of {quoted(changed)}, which {why}; plan again")
+    return evolve(plan.snapshot, entries=fresh)
+
+
+def _read(slot: Slot, whole_stores: dict[CacheStore, Mapping[str, CacheEntry]]) -> CacheEntry | None:
+    store = slot.cache.store
+    if not hasattr(store, "read_all"):
+        return checked_entry(store.read(slot.name))
+    if store not in whole_stores:
+        whole_stores[store] = {}  # If it fails, that is one warning and not one a slot.
+        whole_stores[store] = store.read_all()
+    return checked_entry(whole_stores[store].get(slot.name))
+
+
+def _same(planned: CacheEntry, fresh: CacheEntry | None) -> bool:
+    import pickle
+    from contextlib import suppress
+
+    with suppress(Exception):
+        if planned == fresh:
+            return True
+    with suppress(Exception):  # For copies of objects that do not compare by value. Nothing is unpickled.
+        return pickle.dumps(planned) == pickle.dumps(fresh)
+    return False

@@ -1,0 +1,76 @@
+"""How a `Call` becomes a call of a user's function, on whatever thread or machine performs it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from backout.broadcast import Broadcast
+from backout.call_contexts import CallContext, Cleanup, StaleCheck, Try, Undo
+from backout.cancellation import CancelToken
+from backout.options import RunOptions
+from backout_core.checks import Function
+from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call
+from backout_core.events import Event, Warned
+from backout_core.notices import Notice
+from backout_core.plan import AnyPlan
+from backout_core.text import quoted
+
+_CONTEXTS: Mapping[str, type[CallContext]] = {
+    **dict.fromkeys(TRY_ROLES, Try),
+    "cleanup": Cleanup,
+    "rollback": Undo,
+    "stale": StaleCheck,
+}
+
+
+class Caller:
+    """What the callables of one run share. `stopper` is the run's own token, to which their signals are tied."""
+
+    def __init__(self, plan: AnyPlan, options: RunOptions, on_interrupt: Callable[[BaseException], None]) -> None:
+        self.plan = plan
+        self.options = options
+        self.stopper = CancelToken()
+        self.broadcast = Broadcast(options.reporters, on_interrupt)
+        self.warnings: list[Notice] = []
+
+    def context_for(self, call: Call) -> CallContext:
+        return _CONTEXTS.get(call.role, CallContext)(self, call)
+
+    def emit(self, event: Event) -> None:
+        self.broadcast.emit(event)
+
+    def warn(self, notice: Notice) -> None:
+        self.warnings.append(notice)
+        self.emit(Warned(notice))
+
+
+def invoke(context: CallContext) -> object:
+    """Call the user's function. The value may be an awaitable.
+
+    Signals interrupt only the frames above this one, so nothing may stand between it and the user's function.
+    """
+    call = context._call
+    if call.role == "handler":
+        return call.lane.subject.spec.handler(context)
+    function, arguments = _bound(call, context)
+    return function(*arguments)
+
+
+def _bound(call: Call, context: CallContext) -> tuple[Function, tuple[Any, ...]]:
+    role, lane = call.role, call.lane
+    if role == "rollback" and context._caller.options.resumption is not None:
+        context._caller.options.resumption.check_output(lane.subject, lane.value)
+    if role in _CONTEXTS or role in GUARD_ROLES:
+        return call.function, (context,)
+    if role in ("retry_if", "rollback_retry_if"):
+        return call.function, (lane.memo.error, lane.attempt)
+    if role in ("delay", "rollback_delay"):
+        return call.function, (lane.attempt,)
+    if role == "parse":
+        from backout.schemas import parse
+
+        return parse, (call.function, lane.value, f"the input of script {quoted([lane.subject.spec.script])}")
+    if role == "evict":
+        return call.function, (lane.subject.slot.name,)
+    from backout.caching.entries import write_entry
+
+    return write_entry, (lane.subject.slot, lane.value, lane.memo.cache_key)

@@ -1,0 +1,1 @@
+"""The interpreters that run in this process."""

@@ -1,0 +1,69 @@
+"""The interpreter that walks through a run without doing its work."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from backout.engines.watching import WatchedGuard, WatchedStaleCheck
+from backout.execution import Execution
+from backout.options import RunOptions
+from backout_core.effects import GUARD_ROLES, Call, Wait
+from backout_core.errors import StepFailure
+from backout_core.notices import Notice
+from backout_core.outcomes import Answered, Elapsed, Outcome, raised, returned
+from backout_core.plan import AnyPlan
+from backout_core.results import RunResult, StepRef
+from backout_core.unknown import Unknown
+
+
+@frozen(kw_only=True)
+class DryRunInterpreter:
+    """Asks `when`, `stale`, `key` and mappers, and nothing else.
+
+    `fail_at` fails that step on every try. `outputs` maps steps to stand-ins for what they would return.
+    """
+
+    fail_at: str | StepRef | None = None
+    outputs: Mapping[str, object] | None = field(default=None, hash=False)
+
+    def execute(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
+        failing = None if self.fail_at is None else plan.step(self.fail_at)
+        outputs = {plan.step(name).index: output for name, output in (self.outputs or {}).items()}
+        with Execution(plan, input, options, dry_run=True) as execution:
+            effects, reached = deque(execution.start()), False
+            while not execution.finished:
+                effect = effects.popleft()
+                if isinstance(effect, Wait):
+                    effects += execution.feed(Elapsed(effect, execution.now()))
+                elif isinstance(effect, Call) and effect.role == "parse":
+                    effects += execution.feed(execution.perform(effect))
+                elif isinstance(effect, Call) and effect.role in GUARD_ROLES:
+                    effects += execution.feed(_ask(execution, effect))
+                elif isinstance(effect, Call) and effect.subject is failing and effect.role in ("handler", "condition"):
+                    reached, error = True, StepFailure(f'the dry run was told to fail at "{effect.subject.address}"')
+                    effects += execution.feed(raised(effect, error, execution.now()))
+                elif isinstance(effect, Call):
+                    effects += execution.feed(returned(effect, _stand_in(effect, outputs), execution.now()))
+            if failing is not None and not reached:
+                message = f'step "{failing.address}" did not run, so it could not fail'
+                execution.caller.warn(
+                    Notice("dry-run-not-reached", message, "choose a step that is not skipped or cached")
+                )
+            return execution.result()
+
+
+def _stand_in(call: Call, outputs: Mapping[int, object]) -> object:
+    if call.role in ("handler", "on_true"):
+        return outputs.get(call.subject.index, Unknown(f'"{call.subject.address}"'))
+    return 0 if call.role.endswith("delay") else True
+
+
+def _ask(execution: Execution, call: Call) -> Outcome:
+    """Ask a guard. If it touches anything unknown, so is its answer, even if it hides the error."""
+    context = (WatchedStaleCheck if call.role == "stale" else WatchedGuard)(execution.caller, call)
+    outcome = execution.perform_with(context)
+    if context.touched and isinstance(outcome, Answered):
+        return returned(call, context.touched[0], execution.now())
+    return outcome

@@ -1,0 +1,83 @@
+"""Blocking work, kept off an event loop and seen through to its end even if the waiting task is cancelled."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
+from contextvars import copy_context
+from threading import Thread
+from typing import Any, TypeVar
+
+from attrs import evolve
+
+from backout.cancellation import CancelToken
+from backout.concluding import with_loose_ends
+from backout.options import Interpreter
+from backout.preparation import Prepared
+from backout_core.results import RunResult
+
+T = TypeVar("T")
+
+
+async def off_loop(work: Callable[[], T], on_cancel: Callable[[asyncio.CancelledError], None]) -> T:
+    """Do the work on a daemon thread. `on_cancel` becomes responsible for a cancellation that comes meanwhile."""
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+    values: list[T] = []
+    errors: list[BaseException] = []
+
+    def job() -> None:
+        try:
+            values.append(work())
+        except BaseException as error:
+            errors.append(error)
+        with suppress(RuntimeError):  # The loop may be gone.
+            loop.call_soon_threadsafe(over.set)
+
+    thread = Thread(target=copy_context().run, args=(job,), name="backout-worker", daemon=True)
+    thread.start()
+    while not over.is_set():
+        try:
+            await over.wait()
+        except asyncio.CancelledError as cancellation:
+            on_cancel(cancellation)
+    thread.join()
+    if errors:
+        raise errors.pop()
+    return values[0]
+
+
+@asynccontextmanager
+async def opened_off_loop(opening: AbstractContextManager[Prepared], blocks: bool) -> AsyncIterator[Prepared]:
+    """Enter and leave `opening` on a thread, if it `blocks` on a store or a journal."""
+    if not blocks:
+        with opening as prepared:
+            yield prepared
+        return
+    stack, cancellations = ExitStack(), list[asyncio.CancelledError]()
+    try:
+        prepared = await off_loop(lambda: stack.enter_context(opening), cancellations.append)
+        if not cancellations:
+            yield prepared
+    finally:
+        await off_loop(stack.close, cancellations.append)
+        if cancellations:
+            raise cancellations[0]
+
+
+async def execute_on_thread(interpreter: Interpreter, prepared: Prepared) -> RunResult[Any]:
+    """Run a blocking interpreter for `run_async`. Cancelling the task cancels the run."""
+    token, outer = CancelToken(), prepared.options.signal
+    cancellations: list[asyncio.CancelledError] = []
+
+    def on_cancel(cancellation: asyncio.CancelledError) -> None:
+        cancellations.append(cancellation)
+        token.cancel("interrupted by CancelledError")
+
+    with ExitStack() as links:
+        if outer is not None:
+            links.callback(outer.on_cancel(lambda: token.cancel(outer.reason)))
+            links.callback(outer.on_abandon(token.abandon))
+        options = evolve(prepared.options, signal=token)
+        result = await off_loop(lambda: interpreter.execute(prepared.plan, prepared.input, options), on_cancel)
+    if cancellations:
+        raise with_loose_ends(cancellations[0], result, logged=not options.reporters)
+    return result

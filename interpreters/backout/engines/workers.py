@@ -1,0 +1,41 @@
+"""Daemon threads for one run. Those of `concurrent.futures` would keep a stuck handler's process from exiting."""
+
+from collections.abc import Callable
+from queue import SimpleQueue
+from threading import Thread
+
+
+class Workers:
+    """Grows whenever all are busy, so a detached try never holds a place. Only its owner's thread may use it."""
+
+    def __init__(self, on_exit: Callable[[Thread], None]) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._on_exit = on_exit
+        self.threads: set[Thread] = set()
+        self.busy = 0
+
+    def submit(self, job: Callable[[], None]) -> None:
+        """The owner calls `job_done` when it learns that the job is over."""
+        if self.busy == len(self.threads):
+            thread = Thread(target=lambda: self._work(thread), name="backout-worker", daemon=True)
+            thread.start()
+            self.threads.add(thread)
+        self.busy += 1
+        self._jobs.put(job)
+
+    def job_done(self) -> None:
+        self.busy -= 1
+
+    def dismiss(self) -> None:
+        for _ in self.threads:
+            self._jobs.put(None)
+
+    def reap(self, thread: Thread) -> None:
+        thread.join()
+        self.threads.discard(thread)
+
+    def _work(self, thread: Thread) -> None:
+        while (job := self._jobs.get()) is not None:
+            job()
+            del job
+        self._on_exit(thread)
