@@ -1,0 +1,39 @@
+"""Questions about text streams, and writing to one."""
+
+import os
+import sys
+from typing import TextIO
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    try:
+        return stream is not None and stream.isatty()
+    except (AttributeError, ValueError):  # A stand-in that only writes, or a closed file.
+        return False
+
+
+def is_screen(stream: TextIO | None) -> bool:
+    """Whether the stream is a terminal that can move its cursor."""
+    return is_terminal(stream) and os.environ.get("TERM", "").lower() not in ("dumb", "unknown")
+
+
+def same_terminal(stream: TextIO | None, terminal: TextIO) -> bool:
+    return stream is not None and is_terminal(stream) and os.path.sameopenfile(stream.fileno(), terminal.fileno())
+
+
+def encodable(stream: TextIO, text: str) -> str:
+    """The text, with what the stream cannot encode written as escapes."""
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def send(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(encodable(stream, text))
+        stream.flush()
+    except BrokenPipeError:
+        if stream in (sys.__stdout__, sys.__stderr__):
+            # Otherwise a rollback that prints there fails, and so does the flush at exit, with status 120.
+            with open(os.devnull, "wb") as sink:
+                os.dup2(sink.fileno(), stream.fileno())
+        raise

@@ -1,0 +1,123 @@
+"""The process's terminal, which all runs, their prompts and the program's own output share.
+
+Between writes the cursor rests, visible, on an empty line above the frame. So no mode is left to restore if the
+process is killed, and output that cannot be caught, such as a child process's, is never erased.
+"""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from threading import RLock
+from typing import TYPE_CHECKING, TextIO
+
+from backout.reporters.streams import same_terminal, send
+
+if TYPE_CHECKING:
+    from backout.reporters.redirection import Redirection
+
+_ERASE_BELOW, _ERASE_REST_OF_LINE = "\x1b[J", "\x1b[K"
+_HIDE_CURSOR, _SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
+# Each write repeats the frame, so in a flood the rest wait for the next one.
+_WRITES_PER_FRAME = 10
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self.lock = RLock()
+        self._claims = 0
+        self._stream: TextIO | None = None
+        self._redirection: Redirection | None = None
+        self._frame: Sequence[str] = ()
+        self._backlog: list[str] = []
+        self._allowance = _WRITES_PER_FRAME
+        self._drawn = self._lent = False
+
+    def write(self, stream: TextIO, text: str) -> None:
+        """Write whole lines to any stream. On the terminal they go above the frame, and wait for a prompt to end."""
+        with self.lock:
+            if self._stream is None or not (stream is self._stream or same_terminal(stream, self._stream)):
+                send(stream, text)
+                return
+            self._backlog.append(text)
+            if self._allowance:
+                self._allowance -= 1
+                self._paint()
+
+    def claim(self) -> TextIO:
+        """Take charge of the terminal on stderr until `release`. Returns the stream that leads straight to it."""
+        from backout.reporters.redirection import Redirection, original_of
+
+        with self.lock:
+            if self._stream is None:
+                stream = original_of(sys.stderr)
+                with suppress(Exception):  # A broken stdout is the program's business.
+                    sys.stdout.flush()
+                self._redirection = Redirection(stream, self._write_caught)
+                self._stream = stream
+            self._claims += 1
+            return self._stream
+
+    def release(self) -> None:
+        with self.lock:
+            self._claims -= 1
+            if self._claims or self._redirection is None:
+                return
+            try:
+                self._backlog.append(self._redirection.undo())
+                self.show(())
+            finally:
+                self._stream = self._redirection = None
+
+    def show(self, frame: Sequence[str]) -> None:
+        """Replace the frame. Its lines must be narrower than the window, and fewer than it is high."""
+        with self.lock:
+            changed = frame != self._frame or self._allowance < _WRITES_PER_FRAME
+            self._frame, self._allowance = frame, _WRITES_PER_FRAME
+            if changed or self._backlog:
+                self._paint()
+
+    @contextmanager
+    def lent(self) -> Iterator[TextIO]:
+        """Clear the frame and hold back all output, for a prompt."""
+        stream = self.claim()
+        try:
+            with self.lock:
+                frame, self._frame = self._frame, ()
+                self._paint()
+                self._frame, self._lent = frame, True
+            yield stream
+        finally:
+            with self.lock, suppress(OSError):  # The answer stands even if the terminal has since gone.
+                self._lent = False
+                try:
+                    self._paint()
+                finally:
+                    self.release()
+
+    def forget(self) -> None:
+        """A forked child has no part in its parent's frame, and may have inherited the lock held."""
+        if self._redirection is not None:
+            self._redirection.undo()
+        Terminal.__init__(self)
+
+    def _write_caught(self, stream: TextIO, text: str) -> None:
+        with suppress(OSError):  # A terminal that has hung up must not fail a rollback that prints.
+            self.write(stream, text)
+
+    def _paint(self) -> None:
+        if self._lent or self._stream is None:
+            return
+        above, self._backlog = "".join(self._backlog), []
+        text = f"\r{_ERASE_BELOW}{above}" if self._drawn and (above or not self._frame) else above
+        if self._frame:
+            lines = "".join(f"\r\n{line}{_ERASE_REST_OF_LINE}" for line in self._frame)
+            text += f"{_HIDE_CURSOR}{lines}{_ERASE_BELOW}\r\x1b[{len(self._frame)}A{_SHOW_CURSOR}"
+        self._drawn = bool(self._frame)
+        if text:
+            send(self._stream, text)
+
+
+terminal = Terminal()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=terminal.forget)

@@ -1,0 +1,30 @@
+"""Tracebacks as text: no locals, and none of backout's own frames."""
+
+import os
+from pathlib import Path
+from traceback import StackSummary, TracebackException
+
+import backout
+import backout_core
+
+_OUR_FOLDERS = tuple(f"{Path(package.__file__ or '').parent}{os.sep}" for package in (backout, backout_core))
+
+
+class MaskedError(Exception):
+    """What reporters get in place of an error that held a secret. It has no frames, whose locals hold it too."""
+
+    traceback_text: str
+
+
+def traceback_text(error: BaseException) -> str:
+    if isinstance(error, MaskedError):
+        return error.traceback_text
+    whole = TracebackException.from_exception(error)
+    parts = [whole]
+    while parts:
+        part = parts.pop()
+        part.stack = StackSummary.from_list(
+            [frame for frame in part.stack if not frame.filename.startswith(_OUR_FOLDERS)]
+        )
+        parts += [linked for linked in (part.__cause__, part.__context__, *(part.exceptions or ())) if linked]
+    return "".join(whole.format()).rstrip("\n")
