@@ -1,0 +1,156 @@
+"""Values as JSON data with type tags, so that they come back as they were. Reading imports and calls nothing."""
+
+import dataclasses
+import math
+import sys
+from base64 import b64decode, b64encode
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import reduce
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import attrs
+
+from backout.json_values import fields_of
+from backout_core.errors import UsageError
+
+TAG = "$type"
+
+
+def _moment_parts(moment: datetime | time) -> list[object]:
+    return [moment.isoformat(), getattr(moment.tzinfo, "key", None), moment.fold]
+
+
+def _moment(kind: Any, text: str, zone: str | None, fold: int) -> object:
+    moment = kind.fromisoformat(text)
+    return moment.replace(fold=fold, tzinfo=moment.tzinfo if zone is None else ZoneInfo(zone))
+
+
+def _pairs(mapping: Mapping[Any, Any]) -> list[object]:
+    return [[key, value] for key, value in mapping.items()]
+
+
+# Stored in journals, so a tag and its form can be added but never changed.
+_FORMS: Mapping[str, tuple[type, Callable[[Any], object], Callable[[Any], object]]] = {
+    "tuple": (tuple, list, tuple),
+    "set": (set, list, set),
+    "frozenset": (frozenset, list, frozenset),
+    "deque": (deque, lambda items: [list(items), items.maxlen], lambda parts: deque(*parts)),
+    "dict": (dict, _pairs, dict),
+    "ordered-dict": (OrderedDict, _pairs, OrderedDict),
+    "float": (float, repr, float),
+    "bytes": (bytes, lambda data: b64encode(data).decode(), b64decode),
+    "datetime": (datetime, _moment_parts, lambda parts: _moment(datetime, *parts)),
+    "time": (time, _moment_parts, lambda parts: _moment(time, *parts)),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "timedelta": (
+        timedelta,
+        lambda span: [span.days, span.seconds, span.microseconds],
+        lambda parts: timedelta(*parts),
+    ),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (UUID, str, UUID),
+    "path": (type(Path()), str, Path),
+    "posix-path": (PurePosixPath, str, PurePosixPath),
+    "windows-path": (PureWindowsPath, str, PureWindowsPath),
+}
+_TAGS = {kind: tag for tag, (kind, _, _) in _FORMS.items()}
+
+
+def to_tagged(value: Any, types: Iterable[type] = ()) -> Any:
+    """`types` are classes that cannot be found by their name, such as those defined in a function."""
+    return _tagged(value, {_name_of(kind): kind for kind in types})
+
+
+def from_tagged(data: Any, types: Iterable[type] = ()) -> Any:
+    return _untagged(data, {_name_of(kind): kind for kind in types})
+
+
+def _tagged(value: Any, types: Mapping[str, type]) -> Any:
+    kind = type(value)
+    if kind in (str, int, bool, type(None)) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is list:
+        return [_tagged(item, types) for item in value]
+    if kind is dict and TAG not in value and all(type(key) is str for key in value):
+        return {key: _tagged(item, types) for key, item in value.items()}
+    if kind in _TAGS:
+        return {TAG: _TAGS[kind], "value": _tagged(_FORMS[_TAGS[kind]][1](value), types)}
+    if not _is_data_class(kind):
+        raise UsageError(
+            f"JSON cannot hold a {kind.__qualname__}; use plain data, an enum, a named tuple, or an attrs, dataclass "
+            "or pydantic class"
+        )
+    if _class_named(_name_of(kind), types) is not kind:
+        raise UsageError(
+            f"the name {_name_of(kind)} means another class by now; define it once, at the top of a module"
+        )
+    content = value.value if isinstance(value, Enum) else list(value) if isinstance(value, tuple) else fields_of(value)
+    if isinstance(content, dict) and not isinstance(value, Enum):
+        content = {**getattr(value, "__dict__", {}), **content}
+        if getattr(value, "__pydantic_private__", None):
+            raise UsageError(f"JSON would lose the private attributes of {kind.__qualname__}; make them fields")
+        content.pop("__orig_class__", None)
+    return {TAG: _name_of(kind), "value": _tagged(content, types)}
+
+
+def _untagged(data: Any, types: Mapping[str, type]) -> Any:
+    if isinstance(data, list):
+        return [_untagged(item, types) for item in data]
+    if not isinstance(data, dict):
+        return data
+    if TAG not in data:
+        return {key: _untagged(item, types) for key, item in data.items()}
+    content = _untagged(data["value"], types)
+    if data[TAG] in _FORMS:
+        return _FORMS[data[TAG]][2](content)
+    return _instance(_class_named(data[TAG], types), content)
+
+
+def _instance(kind: Any, content: Any) -> object:
+    if issubclass(kind, Enum):
+        return kind(content)
+    if issubclass(kind, tuple):
+        return kind._make(content)
+    if hasattr(kind, "model_construct"):
+        return kind.model_construct(**content)
+    instance = object.__new__(kind)  # Not __init__: converters and validators have run already.
+    for name, value in content.items():
+        object.__setattr__(instance, name, value)
+    try:
+        fields_of(instance)
+    except AttributeError as error:
+        raise UsageError(f"{kind.__qualname__} has gained the field {error.name} since it was stored") from None
+    return instance
+
+
+def _is_data_class(kind: Any) -> bool:
+    return isinstance(kind, type) and (
+        issubclass(kind, Enum)
+        or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+        or (not issubclass(kind, BaseException) and (attrs.has(kind) or dataclasses.is_dataclass(kind)))
+        or hasattr(kind, "model_construct")
+    )
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _class_named(name: str, types: Mapping[str, type]) -> type:
+    module, _, path = name.partition(":")
+    kind: Any = types.get(name) or reduce(
+        lambda owner, part: getattr(owner, part, None), path.split("."), sys.modules.get(module)
+    )
+    if not _is_data_class(kind):
+        raise UsageError(
+            f"the class {name} cannot be found by its name; define it at the top of a module, and import that"
+        )
+    found: type = kind
+    return found
