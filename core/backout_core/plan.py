@@ -19,10 +19,11 @@ from backout_core.text import quoted
 
 In = TypeVar("In", default=Any)
 Ctx_co = TypeVar("Ctx_co", covariant=True, default=Any)
+Ledger_co = TypeVar("Ledger_co", covariant=True, default=Any)
 
 
 @frozen(repr=False)
-class Plan(Generic[In, Ctx_co]):
+class Plan(Generic[In, Ctx_co, Ledger_co]):
     """Made by `plan(script)`. `program` is what the machine follows: the steps, inside their phases and mounts."""
 
     definition: Definition

@@ -28,10 +28,16 @@ from backout_core.step import Step
 
 In = TypeVar("In", default=Any)
 Ctx_co = TypeVar("Ctx_co", covariant=True, default=Any)
+Flags_co = TypeVar("Flags_co", covariant=True, default=Any)
+Ledger_co = TypeVar("Ledger_co", covariant=True, default=Any)
+
+
+class Ledger:
+    """Stands, in a script's type, for what the mypy plugin remembers: phases, reserved keys, cache slots."""
 
 
 @frozen(init=False, repr=False)
-class Script(Generic[In, Ctx_co]):
+class Script(Generic[In, Ctx_co, Flags_co, Ledger_co]):
     """Steps in phases, each with how to undo it.
 
     `rollback` is how far a failure unwinds: `"all"`, the failing `"phase"`, or `"none"`. `on_guard_error` is
@@ -61,7 +67,7 @@ class Script(Generic[In, Ctx_co]):
         *,
         description: str = "",
         when: Callable[[GuardContext[In, Any]], object] | None = None,
-        cache: Cache | CacheStore | None = None,
+        cache: Cache[In] | CacheStore | None = None,
         parallel: bool = False,
     ) -> Self:
         """Start a phase. The steps added next belong to it."""
@@ -79,13 +85,13 @@ class Script(Generic[In, Ctx_co]):
         rollback_keys: Iterable[str] | None = None,
         clean: Iterable[str] | None = None,
         when: Callable[[GuardContext[In, Any]], object] | None = None,
-        cache: Cache | CacheStore | None = None,
+        cache: Cache[In] | CacheStore | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
         cleanup: Callable[[CleanupContext[In, Any]], object] | None = None,
         rollback_retry: Retry | None = None,
         rollback_timeout: Duration | None = None,
-    ) -> Self:
+    ) -> "Script[In]":
         """Add a step.
 
         What `handler` returns enters the context under `provides`; without that, a mapping is merged. `rollback`
@@ -110,7 +116,7 @@ class Script(Generic[In, Ctx_co]):
         )
         return with_definition(self, self.definition.with_step(step))
 
-    def add(self, step: Step[In, Any]) -> Self:
+    def add(self, step: Step[In, Any]) -> "Script[In]":
         """Add a step that was declared elsewhere."""
         if not isinstance(step, Step):
             raise StepDefinitionError(f"add was given {step!r}; pass a Step, or call add_step(name, handler)")
@@ -127,7 +133,7 @@ class Script(Generic[In, Ctx_co]):
         provides: str | Literal[False] | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
-    ) -> Self:
+    ) -> "Script[In]":
         """Add a step whose every try asks `condition` and then runs one arm. It has no rollback."""
         arms = (on_true, on_false)
         step = declare_step(
@@ -142,7 +148,7 @@ class Script(Generic[In, Ctx_co]):
         prefix: str | None = None,
         input: Callable[[GuardContext[In, Any]], object] | object = INHERITED,
         provides: str | None = None,
-    ) -> Self:
+    ) -> "Script[In]":
         """Mount another script's phases.
 
         `input` is a value, or a function that makes one when the mount is reached; by default it is this script's.
@@ -152,7 +158,7 @@ class Script(Generic[In, Ctx_co]):
             raise StepDefinitionError(f"use was given {script!r}; pass a Script")
         return with_definition(self, self.definition.with_mount(script.definition, prefix, input, provides))
 
-    def requires(self, needs: type[Any]) -> Self:
+    def requires(self, needs: type[Any]) -> "Script[In]":
         """Declare, as a TypedDict, the keys that this script expects from whoever mounts it."""
         return with_definition(self, self.definition.with_needs(needs))
 
@@ -171,7 +177,7 @@ class Script(Generic[In, Ctx_co]):
         type: Callable[[str], object] | None = None,
         choices: Iterable[object] | None = None,
         help: str = "",
-    ) -> Self:
+    ) -> "Script[In, Ctx_co]":
         """Declare a command-line flag, which callables read as `flags[name]`."""
         flags = self.definition.flags
         flag = declare_flag(

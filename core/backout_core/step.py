@@ -12,8 +12,9 @@ from backout_core.contexts import CleanupContext, GuardContext, RollbackContext,
 from backout_core.declarations import StepSpec, declare_step
 from backout_core.retry import Retry
 
-In = TypeVar("In", default=Any)
-Needs = TypeVar("Needs", default=Any)
+In_contra = TypeVar("In_contra", contravariant=True, default=Any)
+Needs_contra = TypeVar("Needs_contra", contravariant=True, default=Any)
+Gives_co = TypeVar("Gives_co", covariant=True, default=Any)
 Value_co = TypeVar("Value_co", covariant=True, default=None)
 
 
@@ -25,26 +26,29 @@ class Unchanged(Generic[Value_co]):
 
 
 @frozen(init=False)
-class Step(Generic[In, Needs]):
-    """A step for `Script.add`, with the options of `Script.add_step`. `Needs` is a TypedDict of the keys it reads."""
+class Step(Generic[In_contra, Needs_contra, Gives_co]):
+    """A step for `Script.add`, with the options of `Script.add_step`.
+
+    `Needs` is a TypedDict of the keys it reads. `Gives`, of the keys it adds, is written only in an annotation.
+    """
 
     spec: StepSpec
 
     def __init__(
         self,
         name: str,
-        handler: Callable[[StepContext[In, Needs]], object],
+        handler: Callable[[StepContext[In_contra, Any]], object],
         *,
         description: str = "",
         provides: str | Literal[False] | None = None,
-        rollback: Callable[[RollbackContext[In, Any, Any]], object] | None = None,
+        rollback: Callable[[RollbackContext[In_contra, Any, Any]], object] | None = None,
         rollback_keys: Iterable[str] | None = None,
         clean: Iterable[str] | None = None,
-        when: Callable[[GuardContext[In, Needs]], object] | None = None,
-        cache: Cache | CacheStore | None = None,
+        when: Callable[[GuardContext[In_contra, Any]], object] | None = None,
+        cache: Cache[In_contra] | CacheStore | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
-        cleanup: Callable[[CleanupContext[In, Needs]], object] | None = None,
+        cleanup: Callable[[CleanupContext[In_contra, Any]], object] | None = None,
         rollback_retry: Retry | None = None,
         rollback_timeout: Duration | None = None,
     ) -> None:

@@ -1,7 +1,7 @@
 """The three ways to run a script."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from backout import launch
 from backout.options import Interpreter, Reporters, Request
@@ -15,13 +15,13 @@ from backout_core.script import Script
 if TYPE_CHECKING:
     from backout.journal import Journal
 
-In = TypeVar("In")
+# `input` may be raw data for `define_input`, so only the mypy plugin can say what fits.
 Ctx = TypeVar("Ctx")
 
 
 def run(
-    script_or_plan: Script[In, Ctx] | Plan[In, Ctx],
-    input: In | None = None,
+    script_or_plan: Script[Any, Ctx] | Plan[Any, Ctx],
+    input: object = None,
     *,
     interpreter: Interpreter | None = None,
     signal: CancelToken | None = None,
@@ -55,8 +55,8 @@ def run(
 
 
 async def run_async(
-    script_or_plan: Script[In, Ctx] | Plan[In, Ctx],
-    input: In | None = None,
+    script_or_plan: Script[Any, Ctx] | Plan[Any, Ctx],
+    input: object = None,
     *,
     interpreter: Interpreter | None = None,
     signal: CancelToken | None = None,
@@ -90,8 +90,8 @@ async def run_async(
 
 
 def dry_run(
-    script_or_plan: Script[In, Ctx] | Plan[In, Ctx],
-    input: In | None = None,
+    script_or_plan: Script[Any, Ctx] | Plan[Any, Ctx],
+    input: object = None,
     *,
     fail_at: str | StepRef | None = None,
     outputs: Mapping[str, object] | None = None,

@@ -1,0 +1,134 @@
+"""Gives each of the user's callables its context: a lambda is typed by it, and anything else is compared with it."""
+
+from collections.abc import Iterator
+
+from mypy.erasetype import erase_typevars
+from mypy.nodes import ARG_POS, ConditionalExpr, Expression, IndexExpr, LambdaExpr, MemberExpr, StrExpr
+from mypy.server.subexpr import get_subexpressions
+from mypy.subtypes import find_member, is_subtype
+from mypy.types import CallableType, FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
+
+from backout_mypy import codes, names
+from backout_mypy.call import Call
+from backout_mypy.checker import Checker, alternatives, anything, as_base
+from backout_mypy.displays import widened
+from backout_mypy.keys import Keys
+from backout_mypy.needs import unmet_context
+from backout_mypy.outputs import Returned, returned_by
+from backout_mypy.tags import attribute, tagged
+from backout_mypy.view import View
+
+_CONTEXT_CLASSES = {
+    "when": names.GUARD_CONTEXT,
+    "input": names.GUARD_CONTEXT,
+    "key": names.GUARD_CONTEXT,
+    "stale": names.STALE_CONTEXT,
+    "cleanup": names.CLEANUP_CONTEXT,
+    "rollback": names.ROLLBACK_CONTEXT,
+}
+_OPTIONAL = {"when", "key", "stale", "cleanup", "rollback"}
+
+
+def context_type(checker: Checker, view: View) -> Instance:
+    fullname = _CONTEXT_CLASSES.get(view.role, names.STEP_CONTEXT)
+    output = [view.output or anything()] if fullname == names.ROLLBACK_CONTEXT else []
+    context = checker.instance(fullname, view.input, *output, checker.type_of(view.ctx), checker.type_of(view.flags))
+    return tagged(checker, context, view)
+
+
+def bind(call: Call, view: View) -> None:
+    """Check the argument that `view.role` names, where what it returns does not matter."""
+    argument = call.given(view.role)
+    if isinstance(argument, LambdaExpr):
+        note_flags(call, argument)
+        _expect(call, view, _function_type(call.checker, argument, context_type(call.checker, view)))
+    elif argument is not None:
+        results(call, view)
+
+
+def results(call: Call, view: View) -> list[Returned]:
+    """Check the argument that `view.role` names, and say what it returns."""
+    checker, argument = call.checker, call.argument(view.role)
+    if argument is None:
+        return [Returned(anything(), call.node)]
+    note_flags(call, argument)
+    context = context_type(checker, view)
+    exact = _function_type(checker, argument, context)
+    parts = checker.infer_parts(argument, exact)
+    returned: list[Returned] = []
+    for choice in _choices(argument):
+        if isinstance(choice, LambdaExpr):
+            returned += returned_by(checker, choice.expr(), parts)
+        else:
+            functions = [item for item in alternatives(parts.get(choice, anything())) if not isinstance(item, NoneType)]
+            returned += [Returned(_result(call, view, context, item, choice), choice) for item in functions]
+    # Needs were compared above, by looser rules than mypy's, which is left to find faults such as a wrong arity.
+    settled = isinstance(argument, LambdaExpr) or is_subtype(parts[argument], UnionType([exact, NoneType()]))
+    _expect(call, view, exact if settled else checker.function([checker.instance(context.type.fullname)]))
+    return returned
+
+
+def is_callable(value: Type) -> bool:
+    return bool(_signatures(value))
+
+
+def first_parameters(function: Type) -> list[Type]:
+    """The annotation of a callable's first parameter, for each of its overloads."""
+    signatures = _signatures(function)
+    return [erase_typevars(each.arg_types[0], [v.id for v in each.variables]) for each in signatures if each.arg_types]
+
+
+def _result(call: Call, view: View, context: Instance, function: Type, where: Expression) -> Type:
+    checker = call.checker
+    declared = first_parameters(function)
+    verdicts = [(list(unmet_context(checker, view, each)), each) for each in declared]
+    complaints, chosen = min(verdicts, key=lambda verdict: len(verdict[0]), default=([], anything()))
+    for message, code in complaints:
+        checker.fail(message, code, where)
+    if (wanted := as_base(chosen, names.GUARD_CONTEXT)) is not None:
+        call.flags_read |= Keys.of(wanted.args[2]).required
+    loose = checker.instance(context.type.fullname)
+    for argument in (context, chosen) if is_subtype(loose, chosen) else (context,):
+        if (result := checker.result_of_call(function, argument, where)) is not None:
+            return result
+    if not complaints and is_subtype(function, checker.function([loose])):  # mypy will see nothing wrong.
+        message = f"{view.speaker} cannot be called with just a {context.type.name}; check its other parameters"
+        checker.fail(message, codes.UNMET_NEEDS, where)
+    return anything()
+
+
+def _signatures(function: Type) -> list[CallableType]:
+    proper = get_proper_type(attribute(function, "__mypy_partial") or function)
+    if isinstance(proper, Instance):
+        proper = get_proper_type(find_member("__call__", proper, proper, is_operator=True) or proper)
+    return proper.items if isinstance(proper, FunctionLike) else []
+
+
+def _function_type(checker: Checker, argument: Expression, context: Type) -> CallableType:
+    # mypy alone cannot type `lambda s, region=region: ...`, the usual way to capture a loop variable.
+    if isinstance(argument, LambdaExpr) and argument.arg_kinds[:1] == [ARG_POS]:
+        defaults = [parameter.initializer for parameter in argument.arguments[1:]]
+        if defaults and all(defaults):
+            captured = [widened(checker, checker.infer(default)) for default in defaults if default]
+            function = checker.function([context, *captured], argument.arg_kinds)
+            return function.copy_modified(arg_names=[None, *argument.arg_names[1:]])
+    return checker.function([context])
+
+
+def _expect(call: Call, view: View, function: CallableType) -> None:
+    call.parameters[view.role] = UnionType([function, NoneType()]) if view.role in _OPTIONAL else function
+
+
+def _choices(argument: Expression) -> Iterator[Expression]:
+    if isinstance(argument, ConditionalExpr):
+        yield from _choices(argument.if_expr)
+        yield from _choices(argument.else_expr)
+    else:
+        yield argument
+
+
+def note_flags(call: Call, argument: Expression) -> None:
+    for part in get_subexpressions(argument):
+        match part:
+            case IndexExpr(base=MemberExpr(name="flags"), index=StrExpr(value=flag)):
+                call.flags_read.add(flag)

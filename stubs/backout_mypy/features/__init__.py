@@ -1,0 +1,1 @@
+"""The hooks, one module for each part of the library."""

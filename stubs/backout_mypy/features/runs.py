@@ -1,0 +1,81 @@
+"""`plan`, `run` and their like: the input that goes in, and the context that comes out."""
+
+from mypy.nodes import ARG_NAMED, ARG_POS
+from mypy.plugin import FunctionContext
+from mypy.typeops import make_simplified_union
+from mypy.types import Instance, NoneType, ProperType, Type, UnionType, get_proper_type
+
+from backout_mypy import codes, names
+from backout_mypy.checker import Checker, alternatives, as_base
+from backout_mypy.displays import as_display, exact_type, widened
+from backout_mypy.keys import UNKNOWN, either
+from backout_mypy.ledger import annotated, has_ledger, last_assigned, ledger_type, state_of
+from backout_mypy.needs import fits
+from backout_mypy.state import ScriptState
+
+
+def plan(hook: FunctionContext) -> Type:
+    checker = Checker(hook.api)
+    states = _states(checker, hook)
+    plans = [
+        checker.instance(names.PLAN, state.input, checker.type_of(state.final), ledger_type(checker, state))
+        for state in states
+    ]
+    return make_simplified_union(plans) if plans and _is_followed(hook) else hook.default_return_type
+
+
+def run(hook: FunctionContext, *, needs_input: bool = True) -> Type:
+    checker = Checker(hook.api)
+    states = _states(checker, hook)
+    for state in states:
+        _check_input(checker, hook, state, needs_input)
+    if not (states and _is_followed(hook)):
+        return hook.default_return_type
+    return _with_context(hook.default_return_type, checker.type_of(either(state.final for state in states)))
+
+
+def _scripts(hook: FunctionContext) -> list[ProperType]:
+    if not hook.args[0]:
+        return []
+    return alternatives(last_assigned(Checker(hook.api), hook.args[0][0], hook.arg_types[0][0]))
+
+
+def _is_followed(hook: FunctionContext) -> bool:
+    """Whether the plugin knows more of the script than its annotation says."""
+    return any(map(has_ledger, [*_scripts(hook), *alternatives(hook.arg_types[0][0])]))
+
+
+def _states(checker: Checker, hook: FunctionContext) -> list[ScriptState]:
+    states = []
+    for script in _scripts(hook):
+        bare = as_base(script, names.SCRIPT) or as_base(script, names.PLAN)
+        if bare is None:
+            return []
+        states.append(state_of(checker, script) or annotated(checker, bare.args[0], UNKNOWN, UNKNOWN))
+    return states
+
+
+def _check_input(checker: Checker, hook: FunctionContext, state: ScriptState, needs_input: bool) -> None:
+    if "input" not in hook.callee_arg_names:
+        return
+    position, accepted = hook.callee_arg_names.index("input"), state.accepted_input
+    if not hook.args[position]:
+        # A schema may make an input out of nothing.
+        if needs_input and state.accepts is None and not fits(checker, NoneType(), accepted):
+            checker.fail(f"the script takes {checker.show(accepted)}; pass an input", codes.INPUT, hook.context)
+    elif hook.arg_kinds[position][0] in (ARG_POS, ARG_NAMED):
+        argument = hook.args[position][0]
+        given = exact_type(checker, argument, checker.infer_parts(argument, None if as_display(argument) else accepted))
+        if not fits(checker, given, accepted):
+            shown, wanted = checker.contrast(widened(checker, given), state.input_named)
+            checker.fail(f"the input is {shown}, but the script takes {wanted}", codes.INPUT, argument)
+
+
+def _with_context(result: Type, ctx: Type) -> Type:
+    result = get_proper_type(result)
+    if isinstance(result, UnionType):
+        return UnionType([_with_context(item, ctx) for item in result.items])
+    if not isinstance(result, Instance):
+        return result
+    succeeded = result.type.fullname == names.SUCCEEDED
+    return result.copy_modified(args=[ctx] if succeeded else [_with_context(each, ctx) for each in result.args])

@@ -1,0 +1,105 @@
+"""The table from the library's names to their hooks."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mypy.nodes import TypeInfo
+from mypy.plugin import (
+    AttributeContext,
+    FunctionContext,
+    FunctionSigContext,
+    MethodContext,
+    MethodSigContext,
+    Plugin,
+)
+from mypy.types import FunctionLike, Type
+
+from backout_mypy import names
+from backout_mypy.features import (
+    branches,
+    caches,
+    declared_steps,
+    flags,
+    inputs,
+    mounts,
+    phases,
+    reads,
+    runs,
+    scripts,
+    slots,
+    steps,
+)
+
+# For each method of Script: what messages call its subject, and what it does to the script's state.
+BUILDERS: dict[str, tuple[str, scripts.Builder]] = {
+    "add_step": ("step", steps.add_step),
+    "add": ("step", declared_steps.add),
+    "add_branch": ("branch", branches.add_branch),
+    "add_phase": ("phase", phases.add_phase),
+    "use": ("mount", mounts.use),
+    "requires": ("requires", mounts.requires),
+    "define_input": ("define_input", inputs.define_input),
+    "define_flag": ("flag", flags.define_flag),
+}
+FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
+    names.SCRIPT: scripts.start,
+    names.STEP: declared_steps.declare,
+    names.CACHE: caches.remember_functions,
+    "backout_core.planner.plan": runs.plan,
+    "backout.running.run": runs.run,
+    "backout.running.run_async": runs.run,
+    "backout.running.dry_run": partial(runs.run, needs_input=False),
+}
+FUNCTION_SIGNATURES: dict[str, Callable[[FunctionSigContext], FunctionLike]] = {
+    names.CACHE: caches.type_lambdas,
+}
+METHOD_SIGNATURES: dict[str, Callable[[MethodSigContext], FunctionLike]] = {
+    f"{names.CACHE_ACCESS}.read": slots.read,
+    f"{names.CACHE_ACCESS}.write": slots.write,
+    f"{names.CACHE_ACCESS}.clear": slots.name_only,
+    f"{names.CACHE_ACCESS}.age_of": slots.name_only,
+}
+ATTRIBUTES: dict[str, Callable[[AttributeContext], Type]] = {
+    f"{names.GUARD_CONTEXT}.ctx": reads.context,
+    f"{names.GUARD_CONTEXT}.flags": reads.flags,
+    f"{names.ROLLBACK_CONTEXT}.output": reads.output,
+    f"{names.STALE_CONTEXT}.value": reads.output,
+    f"{names.WORK_CONTEXT}.cache": slots.access,
+    f"{names.SUCCEEDED}.ctx": reads.final_context,
+}
+# How mypy names a method that is called on a type variable.
+ON_TYPE_VARIABLE = {f"{method} of Script" for method in BUILDERS}
+
+
+class BackoutPlugin(Plugin):
+    def get_function_hook(self, fullname: str) -> Callable[[FunctionContext], Type] | None:
+        return FUNCTIONS.get(fullname) or (scripts.start if self._script_class(fullname) else None)
+
+    def get_function_signature_hook(self, fullname: str) -> Callable[[FunctionSigContext], FunctionLike] | None:
+        return FUNCTION_SIGNATURES.get(fullname)
+
+    def get_method_signature_hook(self, fullname: str) -> Callable[[MethodSigContext], FunctionLike] | None:
+        method = fullname.rpartition(".")[2]
+        if method in BUILDERS and self._script_defining(fullname) == names.SCRIPT:
+            return partial(scripts.build, *BUILDERS[method])
+        return METHOD_SIGNATURES.get(fullname)
+
+    def get_method_hook(self, fullname: str) -> Callable[[MethodContext], Type] | None:
+        if fullname in ON_TYPE_VARIABLE:
+            return scripts.keep_self
+        return None if self._script_defining(fullname) in (None, names.SCRIPT) else scripts.own_method
+
+    def get_attribute_hook(self, fullname: str) -> Callable[[AttributeContext], Type] | None:
+        return ATTRIBUTES.get(fullname)
+
+    def _script_class(self, fullname: str) -> TypeInfo | None:
+        symbol = self.lookup_fully_qualified(fullname) if "." in fullname else None
+        found = None if symbol is None else symbol.node
+        return found if isinstance(found, TypeInfo) and found.has_base(names.SCRIPT) else None
+
+    def _script_defining(self, method_fullname: str) -> str | None:
+        """For a method called on a Script or a subclass, the class that defines it."""
+        owner, _, method = method_fullname.rpartition(".")
+        script = self._script_class(owner)
+        defining = None if script is None else script.get_containing_type_info(method)
+        return None if defining is None else defining.fullname

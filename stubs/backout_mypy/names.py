@@ -1,0 +1,20 @@
+"""The full names of the classes that the plugin knows."""
+
+SCRIPT = "backout_core.script.Script"
+LEDGER = "backout_core.script.Ledger"
+PLAN = "backout_core.plan.Plan"
+STEP = "backout_core.step.Step"
+UNCHANGED = "backout_core.step.Unchanged"
+CACHE = "backout_core.cache.Cache"
+CACHE_STORE = "backout_core.cache.CacheStore"
+SUCCEEDED = "backout_core.results.Succeeded"
+
+CACHE_ACCESS = "backout_core.contexts.CacheAccess"
+GUARD_CONTEXT = "backout_core.contexts.GuardContext"
+STALE_CONTEXT = "backout_core.contexts.StaleContext"
+WORK_CONTEXT = "backout_core.contexts.WorkContext"
+STEP_CONTEXT = "backout_core.contexts.StepContext"
+CLEANUP_CONTEXT = "backout_core.contexts.CleanupContext"
+ROLLBACK_CONTEXT = "backout_core.contexts.RollbackContext"
+
+MAPPING = "typing.Mapping"

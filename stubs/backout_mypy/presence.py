@@ -1,0 +1,136 @@
+"""Finds the tests that show a key to be present. mypy does not narrow a TypedDict by them."""
+
+from collections.abc import Iterator, Sequence
+
+from mypy import nodes
+from mypy.literals import literal_hash
+from mypy.nodes import Expression, Node, Statement
+from mypy.server.subexpr import get_subexpressions
+
+from backout_mypy.checker import Checker
+from backout_mypy.syntax import blocks
+
+Test = tuple[Expression, Expression]  # A mapping, and a key that is in it.
+
+_CATCH_KEY_ERROR = {"builtins.KeyError", "builtins.LookupError"}
+_EXITS = (nodes.ReturnStmt, nodes.RaiseStmt, nodes.ContinueStmt, nodes.BreakStmt)
+_EXITING_CALLS = {"sys.exit", "os._exit", "builtins.exit", "builtins.quit"}
+
+
+def is_checked(checker: Checker, read: nodes.IndexExpr, key: str) -> bool:
+    """Whether this subscript is reached only when its key is there, or has its KeyError caught."""
+    scope = next(scope for scope in reversed(checker.scopes) if not isinstance(scope, nodes.LambdaExpr))
+    body = scope.defs if isinstance(scope, nodes.MypyFile) else scope.body.body
+    return any(
+        literal_hash(mapping) == literal_hash(read.base)
+        and (_same(tested, read.index) or checker.string(tested) == key)
+        for mapping, tested in _before_in_block(body, read)
+    )
+
+
+def keys_checked_by(checker: Checker, guard: Expression | None) -> frozenset[str]:
+    """The keys that are in the context whenever a `when` lambda is true."""
+    if not isinstance(guard, nodes.LambdaExpr) or not guard.arguments:
+        return frozenset()
+    keys = set()
+    for mapping, tested in _shown_by(guard.expr(), True):
+        match mapping:
+            case nodes.MemberExpr(name="ctx", expr=nodes.NameExpr(node=owner)) if owner is guard.arguments[0].variable:
+                keys.add(checker.string(tested))
+    return frozenset(key for key in keys if key is not None)
+
+
+def _shown_by(condition: Expression, outcome: bool) -> Iterator[Test]:
+    match condition:
+        case nodes.UnaryExpr(op="not"):
+            yield from _shown_by(condition.expr, not outcome)
+        case nodes.AssignmentExpr():
+            yield from _shown_by(condition.value, outcome)
+        case nodes.OpExpr(op="and" | "or") if outcome == (condition.op == "and"):
+            yield from _shown_by(condition.left, outcome)
+            yield from _shown_by(condition.right, outcome)
+        case nodes.ComparisonExpr(operators=[operator], operands=[left, right]):
+            against_none = isinstance(right, nodes.NameExpr) and right.fullname == "builtins.None"
+            if operator == ("in" if outcome else "not in"):
+                yield right, left
+            elif against_none and operator in (("is not", "!=") if outcome else ("is", "==")):
+                yield from _shown_by(left, True) if isinstance(left, nodes.CallExpr | nodes.AssignmentExpr) else ()
+        case nodes.CallExpr(callee=nodes.MemberExpr(name="get", expr=mapping), args=[key]) if outcome:
+            yield mapping, key
+
+
+def _before_in_block(block: Sequence[Statement], read: nodes.IndexExpr) -> Iterator[Test]:
+    for statement in block:
+        if _holds(statement, read):
+            yield from _before_in_statement(statement, read)
+            return
+        if isinstance(statement, nodes.AssertStmt):
+            yield from _shown_by(statement.expr, True)
+        elif isinstance(statement, nodes.IfStmt):
+            if _exits(statement.body[0]):
+                yield from _shown_by(statement.expr[0], False)
+            elif _exits(statement.else_body):
+                yield from _shown_by(statement.expr[0], True)
+
+
+def _before_in_statement(statement: Statement, read: nodes.IndexExpr) -> Iterator[Test]:
+    match statement:
+        case nodes.IfStmt() if not _holds(statement.expr[0], read):
+            yield from _shown_by(statement.expr[0], _holds(statement.body[0], read))
+        case nodes.WhileStmt() if _holds(statement.body, read):
+            yield from _shown_by(statement.expr, True)
+        case nodes.TryStmt() if _holds(statement.body, read) and any(map(_catches_key_error, statement.types)):
+            yield read.base, read.index
+        case nodes.WithStmt() if any(map(_suppresses_key_error, statement.expr)):
+            yield read.base, read.index
+    for block in blocks(statement):
+        if _holds(block, read):
+            yield from _before_in_block(block.body, read)
+            return
+    for expression in get_subexpressions(statement):
+        yield from _before_in_expression(expression, read)
+
+
+def _before_in_expression(expression: Expression, read: nodes.IndexExpr) -> Iterator[Test]:
+    match expression:
+        case nodes.ConditionalExpr() if _holds(expression, read) and not _holds(expression.cond, read):
+            yield from _shown_by(expression.cond, _holds(expression.if_expr, read))
+        case nodes.OpExpr(op="and" | "or") if _holds(expression.right, read):
+            yield from _shown_by(expression.left, expression.op == "and")
+        case nodes.GeneratorExpr() | nodes.DictionaryComprehension() if _holds(expression, read):
+            for sequence, conditions in zip(expression.sequences, expression.condlists, strict=True):
+                for part in (sequence, *conditions):
+                    if _holds(part, read):
+                        return
+                    if part is not sequence:
+                        yield from _shown_by(part, True)
+
+
+def _exits(block: nodes.Block | None) -> bool:
+    match block.body[-1] if block is not None and block.body else None:
+        case nodes.ExpressionStmt(expr=nodes.CallExpr(callee=nodes.RefExpr(fullname=called))):
+            return called in _EXITING_CALLS
+        case nodes.IfStmt(body=[body], else_body=otherwise):
+            return _exits(body) and _exits(otherwise)
+        case last:
+            return isinstance(last, _EXITS)
+
+
+def _catches_key_error(caught: Expression | None) -> bool:
+    classes = caught.items if isinstance(caught, nodes.TupleExpr) else [caught]
+    return any(isinstance(each, nodes.RefExpr) and each.fullname in _CATCH_KEY_ERROR for each in classes)
+
+
+def _suppresses_key_error(manager: Expression) -> bool:
+    match manager:
+        case nodes.CallExpr(callee=nodes.RefExpr(fullname="contextlib.suppress")):
+            return any(map(_catches_key_error, manager.args))
+    return False
+
+
+def _same(first: Expression, second: Expression) -> bool:
+    return literal_hash(first) is not None and literal_hash(first) == literal_hash(second)
+
+
+def _holds(node: Node, read: Expression) -> bool:
+    return read in get_subexpressions(node)

@@ -1,0 +1,115 @@
+"""What is known of a script after each call of its chain, and how each declaration changes that."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from mypy.subtypes import is_subtype
+from mypy.types import AnyType, Type, TypeOfAny
+
+from backout_mypy.keys import UNKNOWN, Keys, either
+
+DEFAULT_PHASE = "Main"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The phase being declared. `name` is None when it is computed, or hidden by an annotation."""
+
+    name: str | None = None
+    cached: bool = False
+    written: Keys = field(default_factory=Keys)
+    checked: frozenset[str] = frozenset()  # Optional keys that its `when` tests for.
+    if_skipped: Keys | None = None  # With a `when`: what the script has written if the phase does not run.
+    start: Keys | None = None  # If parallel: what every step sees.
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a step does to its script. `slot` is the type that it caches; `needs` and `flags` what a `Step` asks for."""
+
+    name: str | None
+    title: str
+    gives: Keys
+    conditional: bool = False
+    reserves: frozenset[str] = frozenset()
+    cleans: frozenset[str] = frozenset()
+    slot: Type | None = None
+    needs: Keys = field(default_factory=Keys)
+    flags: Keys = field(default_factory=Keys)
+
+
+@dataclass(frozen=True)
+class ScriptState:
+    input: Type
+    accepts: Type | None = None  # What may be given as input, where that is more than `input`.
+    needs: Keys = field(default_factory=Keys)
+    inherited: Keys = field(default_factory=Keys)  # The needs that are not cleaned yet.
+    written: Keys = field(default_factory=Keys)
+    flags: Keys = field(default_factory=Keys)
+    flags_read: frozenset[str] = frozenset()
+    slots: Keys = field(default_factory=Keys)
+    reserved_by: dict[str, str] = field(default_factory=dict)
+    cleaned_by: dict[str, str] = field(default_factory=dict)
+    phase: Phase = field(default_factory=lambda: Phase(DEFAULT_PHASE))
+
+    @cached_property
+    def visible(self) -> Keys:
+        """The context of the next step."""
+        keys = self.inherited.merged(self.written) if self.phase.start is None else self.phase.start
+        return keys.surely(self.phase.checked)
+
+    @cached_property
+    def final(self) -> Keys:
+        """The context if the script ends here."""
+        return self.inherited.merged(self._written_after_phase)
+
+    @property
+    def accepted_input(self) -> Type:
+        return self.input if self.accepts is None else self.accepts
+
+    @property
+    def input_named(self) -> Type:
+        """How a message names what is accepted: by the input's own type, unless a parser takes something else."""
+        return self.input if is_subtype(self.input, self.accepted_input) else self.accepted_input
+
+    @property
+    def visible_slots(self) -> Keys:
+        # The steps still to come decide what the phase's own slot holds.
+        return self._slots_with_phase(AnyType(TypeOfAny.special_form))
+
+    def after_phase(self, phase_value: Type) -> "ScriptState":
+        slots = self._slots_with_phase(phase_value)
+        return replace(self, written=self._written_after_phase, slots=slots, phase=Phase())
+
+    def after_step(self, step: Effect) -> "ScriptState":
+        gives = step.gives.perhaps() if step.conditional else step.gives
+        phase = self.phase
+        address = None if phase.name is None or step.name is None else f"{phase.name}::{step.name}"
+        return replace(
+            self,
+            inherited=self.inherited.without(step.cleans),
+            written=self.written.without(step.cleans).merged(gives),
+            slots=self.slots if step.slot is None else self.slots.merged(_slot(address, step.slot)),
+            reserved_by=dict.fromkeys(sorted(step.reserves), step.title) | self.reserved_by,
+            cleaned_by=self.cleaned_by | dict.fromkeys(sorted(step.cleans), step.title),
+            phase=replace(
+                phase,
+                written=phase.written.without(step.cleans).merged(gives) if phase.cached else phase.written,
+                checked=phase.checked - step.cleans if phase.start is None else phase.checked,
+                if_skipped=phase.if_skipped and phase.if_skipped.without(step.cleans),
+            ),
+        )
+
+    def after_unknown_step(self) -> "ScriptState":
+        return self.after_step(Effect(None, "step", UNKNOWN, slot=AnyType(TypeOfAny.special_form)))
+
+    @property
+    def _written_after_phase(self) -> Keys:
+        return self.written if self.phase.if_skipped is None else either([self.phase.if_skipped, self.written])
+
+    def _slots_with_phase(self, value: Type) -> Keys:
+        return self.slots.merged(_slot(self.phase.name, value)) if self.phase.cached else self.slots
+
+
+def _slot(name: str | None, value: Type) -> Keys:
+    return UNKNOWN if name is None else Keys({name: value})

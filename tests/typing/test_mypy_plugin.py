@@ -1,0 +1,110 @@
+"""Real mypy on the case files. `correct_*` must also pass without the plugin; `plugin_*` and `wrong_*` need it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from .mypy_cases import CASES, PLUGINS, Report, check, configure, differences, expectations
+
+Reports = dict[str, list[Report]]
+
+ALL = sorted(path for path in CASES.glob("*.py") if path.name != "world.py")
+CORRECT = [path for path in ALL if path.name.startswith("correct_")]
+NEIGHBOURS = ("returns.contrib.mypy.returns_plugin", *PLUGINS, "pydantic.mypy")
+
+LIBRARY = """\
+from world import Site, base, boot, destroy, store
+from backout import Step
+
+script = (
+    base.define_flag("force", boolean=True)
+    .add_phase("Boot", when=lambda s: True)
+    .add_step("boot", boot, provides="server", cache=store, rollback=destroy, rollback_keys=["zone"])
+)
+tidy = Step[Site]("tidy", lambda s: None, clean=["size"])
+"""
+USER = """\
+from library import script, tidy
+from world import site
+from backout import run
+
+script.add_step("a", lambda s: (s.ctx["server"].ip, s.flags["force"], s.cache.read("Boot::boot"))).add(tidy)
+
+
+def main() -> None:
+    if result := run(script, site):
+        print(result.ctx["size"])
+"""
+# Each edit of the library, and the code of the one error that it causes in its user, which is not touched.
+EDITS = [
+    ('"server"', '"machine"', "backout-unknown-key"),
+    ('["zone"]', '["zone", "size"]', "backout-reserved-key"),
+    ('"Boot"', '"Start"', "backout-unknown-slot"),
+    ('clean=["size"]', 'clean=["zone"]', "backout-reserved-key"),
+]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("project")
+    shutil.copytree(CASES, folder, dirs_exist_ok=True)
+    configure(folder, NEIGHBOURS)
+    return folder
+
+
+@pytest.fixture
+def daemon(tmp_path: Path) -> Iterator[Callable[[], Reports]]:
+    shutil.copy(CASES / "world.py", tmp_path)
+    configure(tmp_path)
+    yield lambda: check(tmp_path, "run", "--timeout=120", "--", "user.py", module="mypy.dmypy")
+    subprocess.run([sys.executable, "-m", "mypy.dmypy", "kill"], cwd=tmp_path, capture_output=True, check=False)
+
+
+def faults(cases: list[Path], reports: Reports) -> str:
+    return "\n".join(line for case in cases for line in differences(case, reports))
+
+
+def follow_edits(folder: Path, run_mypy: Callable[[], Reports]) -> None:
+    (folder / "user.py").write_text(USER)
+    for tick, (old, new, code) in enumerate([("", "", None), *EDITS]):
+        library = folder / "library.py"
+        library.write_text(LIBRARY.replace(old, new))
+        os.utime(library, (tick, tick))  # mypy takes a file of the same size and second for unchanged.
+        found = [(name, report.code) for name, reports in run_mypy().items() for report in reports]
+        assert found == ([("user.py", code)] if code else []), new
+
+
+def test_the_cases_hold_cold_and_warm_beside_the_plugins_of_returns_and_pydantic(project: Path) -> None:
+    assert all(expectations(case.read_text()) for case in ALL)
+    cases = [*ALL, CASES / "world.py"]
+    assert faults(cases, check(project, *(case.name for case in cases))) == ""
+
+    # Now the scripts of world.py come from the cache.
+    for case in ALL:
+        (project / case.name).write_text(f"{case.read_text()}\nprint()\n")
+    assert faults(cases, check(project, *(case.name for case in cases))) == ""
+
+
+def test_a_warm_cache_follows_edits_in_another_module(project: Path) -> None:
+    follow_edits(project, lambda: check(project, "user.py"))
+
+
+def test_the_daemon_follows_edits_in_another_module(tmp_path: Path, daemon: Callable[[], Reports]) -> None:
+    follow_edits(tmp_path, daemon)
+
+    (tmp_path / "library.py").write_text(LIBRARY)
+    (tmp_path / "user.py").write_text(f'{USER}\nif last := run(script, site):\n    last.ctx["server"]\n')
+    assert [report.code for report in daemon()["user.py"]] == ["backout-optional-key"]
+
+
+def test_without_the_plugin_correct_programs_have_no_errors(tmp_path: Path) -> None:
+    configure(tmp_path, ())
+    reports = check(tmp_path, *CORRECT, CASES / "world.py")
+    everything = [(name, report) for name in reports for report in reports[name]]
+    assert [(name, report) for name, report in everything if report.code != "revealed"] == []
+    assert "tuple[Any, Any, Site]" in {report.text for _, report in everything}  # r.ctx, r.output, r.input
