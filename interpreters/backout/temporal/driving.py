@@ -1,0 +1,262 @@
+"""Drives the machine inside a workflow: calls become activities, and waits become timers."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+
+from attrs import define
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError
+
+from backout.temporal import limits
+from backout.temporal.budget import Budget
+from backout.temporal.errors import ScriptMismatchError, TemporalError, WorkerLostError
+from backout.temporal.messages import Order, PackedStop, Reply, Request, Tagged, received, sent
+from backout.temporal.replies import outcomes_of
+from backout.temporal.reports import open_report
+from backout.temporal.requests import activity_name, request_for, stops_if_overdue
+from backout_core import machine
+from backout_core.cache import WRITING_MODES
+from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call, Effect, Stop, Ticket, Wait
+from backout_core.events import Event, Warned
+from backout_core.notices import Notice
+from backout_core.outcomes import Abandoned, Elapsed, Faulted, Interrupted, Outcome, Overdue, Withheld, raised
+from backout_core.plan import AnyPlan
+from backout_core.text import message_of
+
+_ONE_TRY = RetryPolicy(maximum_attempts=1)
+# A call that takes its worker down with it must not go through the whole fleet.
+_MOST_LOSSES = 5
+# Before anything has run, a refusal ends the run. A few tries give a mixed fleet its chance.
+_MOST_EARLY_REFUSALS = 4
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 60.0
+
+Message = Callable[[], object]
+
+
+@define(eq=False)
+class Flight:
+    """A call from when the machine asks for it until it is told the outcome. `handle` is its running activity."""
+
+    call: Call
+    request: Request
+    handle: workflow.ActivityHandle[RawValue] | None = None
+    activity_id: str = ""
+    stop: Stop | None = None
+    refusals: int = 0
+    refusal: str | None = None
+
+
+class Driver:
+    """Whatever happens is posted to `inbox`, and `take_turn` deals with it in order."""
+
+    def __init__(self, order: Order, plan: AnyPlan, input: object, cancelled: str | None) -> None:
+        self._order, common = order, order["common"]
+        self._origin = workflow.time()
+        self._positions = {id(subject): position for position, subject in enumerate(plan.program)}
+        self._budget = Budget()
+        self._flights: dict[Ticket, Flight] = {}
+        self._grounded: deque[Flight] = deque()
+        self._losses: dict[Ticket, int] = {}
+        self._activities = 0
+        self._anything_ran = self._awaiting_room = False
+        self.inbox: deque[Message] = deque()
+        self.events: list[Event | Tagged] = []
+        self.warnings: list[Notice] = []
+        self.mismatch: ScriptMismatchError | None = None
+        settings = machine.Settings(
+            run_id=common["run_id"],
+            width=limits.WIDTH,
+            grace=common["grace"],
+            write_cache=common["cache"] in WRITING_MODES,
+            signals_handled=order["signals_handled"],
+        )
+        self._take(*machine.start(plan, input, settings, cancelled))
+
+    def now(self) -> float:
+        return workflow.time() - self._origin
+
+    def feed(self, outcome: Outcome) -> None:
+        self._take(*machine.advance(self.state, outcome))
+
+    def take_turn(self) -> None:
+        """All that is known goes to the machine before any call leaves, so a cancellation can still withhold it."""
+        while True:
+            if self.inbox:
+                self.inbox.popleft()()
+            elif self._budget.exhausted and not (self.state.run.abandoned or self.state.finished):
+                self._warn("history-full", "the run's history is at Temporal's limit", "undo what is owed by hand")
+                self.feed(Abandoned(self.now()))
+            elif self._grounded and not self._awaiting_room:
+                self._launch(self._grounded.popleft())
+            else:
+                return
+
+    @property
+    def running(self) -> list[str]:
+        return [flight.activity_id for flight in self._flights.values() if flight.handle]
+
+    @property
+    def refusal(self) -> str | None:
+        """Why a call is waiting for another worker."""
+        return next((flight.refusal for flight in self._flights.values() if flight.refusal and not flight.handle), None)
+
+    def stops_for(self, activity_id: str) -> list[PackedStop]:
+        for flight in self._flights.values():
+            if flight.activity_id == activity_id and (stop := flight.stop):
+                return [(stop.reason, stop.interrupt, stop.grace), *stops_if_overdue(self.state, flight.call)]
+        return []
+
+    def _take(self, state: machine.State, effects: list[Effect], events: list[Event]) -> None:
+        self.state = state
+        self.events += events
+        for effect in effects:
+            if isinstance(effect, Call):
+                request = request_for(effect, self._positions[id(effect.subject)], self._order["common"], state)
+                flight = self._flights[effect.ticket] = Flight(effect, request)
+                self._grounded.append(flight)
+            elif isinstance(effect, Wait):
+                name = f"{limits.clipped(effect.lane.subject.address, limits.NAME // 2)} ({effect.role})"
+                self._after(effect.seconds, name, partial(self._elapsed, effect))
+            else:
+                self._stop(effect)
+
+    def _elapsed(self, wait: Wait) -> None:
+        self.feed(Elapsed(wait, self.now()))
+
+    def _after(self, seconds: float, summary: str, message: Message) -> None:
+        timer = asyncio.create_task(workflow.sleep(min(max(seconds, 0.001), limits.FOREVER), summary=summary))
+        timer.add_done_callback(lambda _: self.inbox.append(message))
+
+    def _stop(self, stop: Stop) -> None:
+        flight = self._flights.get(stop.call.ticket)
+        if flight is None or flight.stop is not None:
+            return
+        flight.stop = stop
+        if flight.handle is None:
+            self.inbox.append(partial(self._withhold, flight))
+        else:
+            flight.handle.cancel()
+
+    def _is_current(self, flight: Flight) -> bool:
+        return self._flights.get(flight.call.ticket) is flight
+
+    def _withhold(self, flight: Flight) -> None:
+        if self._is_current(flight):
+            del self._flights[flight.call.ticket]
+            self.feed(Withheld(flight.call, self.now()))
+
+    def _launch(self, flight: Flight) -> None:
+        if not self._is_current(flight):
+            return
+        call, payload = flight.call, sent(flight.request)
+        size = len(payload.payload.data)
+        goes_forward = call.role in TRY_ROLES or call.role in GUARD_ROLES
+        if goes_forward and (objection := self._budget.objection(call, flight.request, size)):
+            self.feed(Faulted(objection, self.now()))
+            self._withhold(flight)
+        elif size > limits.PAYLOAD:
+            del self._flights[call.ticket]
+            error = TemporalError(f"{size:,} bytes are more than Temporal can send to the {_title(call)}")
+            self.feed(raised(call, error, self.now()))
+        elif self._budget.spend(size):
+            self._start_activity(flight, payload)
+        else:
+            self._grounded.appendleft(flight)
+            self._awaiting_room = True
+            self._after(0, "more calls than one message holds", partial(setattr, self, "_awaiting_room", False))
+
+    def _start_activity(self, flight: Flight, payload: RawValue) -> None:
+        self._activities += 1
+        flight.activity_id = str(self._activities)
+        flight.handle = workflow.start_activity(
+            activity_name(flight.call),
+            payload,
+            result_type=RawValue,
+            activity_id=flight.activity_id,
+            start_to_close_timeout=timedelta(seconds=limits.FOREVER),
+            heartbeat_timeout=timedelta(seconds=self._order["heartbeat_timeout"]),
+            retry_policy=_ONE_TRY,
+            # A handler that returns after a cancellation has completed, and must be heard so that it is undone.
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        flight.handle.add_done_callback(lambda _: self.inbox.append(partial(self._land, flight)))
+
+    def _land(self, flight: Flight) -> None:
+        handle, flight.handle = flight.handle, None
+        assert handle is not None
+        try:
+            reply: Reply = received(handle.result())
+        except (ActivityError, asyncio.CancelledError) as error:
+            if isinstance(error.__cause__, CancelledError):
+                self._withhold(flight)
+                return
+            reply = Reply(verdicts=[("lost", message_of(error.__cause__ or error))])
+        if "refused" in reply:
+            self._refused(flight, reply["refused"])
+        else:
+            self._anything_ran = True
+            del self._flights[flight.call.ticket]
+            self._hear(flight, reply)
+
+    def _hear(self, flight: Flight, reply: Reply) -> None:
+        call = flight.call
+        self.events += reply.get("remarks", ())
+        self.warnings += open_report(reply["warnings"]) if "warnings" in reply else ()
+        # A branch's arm gets the time that its condition left, and the journey is not the condition's doing.
+        at = call.lane.memo.try_started + reply["seconds"] if "seconds" in reply else self.now()
+        for verdict, data in reply["verdicts"]:
+            if verdict == "lost":
+                self._lost(call, data)
+                return
+            if verdict == "returned" and call.role == "handler":
+                self._budget.reserve_undo(call, flight.request, data)
+            for outcome in outcomes_of(call, verdict, data, at):
+                self.feed(outcome)
+        # The worker has let go of the call, so no more will be heard of it.
+        while call.ticket not in self._flights and self._is_awaited(call):
+            self.feed(Overdue(call, at))
+
+    def _is_awaited(self, call: Call) -> bool:
+        return any(effect.ticket == call.ticket for effect in self.state.awaited.values())
+
+    def _lost(self, call: Call, why: str) -> None:
+        error = WorkerLostError(f"the worker was lost during the {_title(call)} ({limits.clipped(why, limits.NAME)})")
+        losses = self._losses[call.ticket] = self._losses.get(call.ticket, 0) + 1
+        if call.role in TRY_ROLES or losses == _MOST_LOSSES:
+            self.feed(Interrupted(call, error, self.now()))
+            return
+        if call.role in ("rollback", "cleanup"):
+            self._warn("worker-lost", f"{error}, so it may run more than once", "make sure that it is safe to repeat")
+        self.feed(Withheld(call, self.now()))
+
+    def _refused(self, flight: Flight, why: str) -> None:
+        flight.refusals, flight.refusal = flight.refusals + 1, why
+        if flight.stop is not None or self.mismatch is not None:
+            self._withhold(flight)
+        elif not self._anything_ran and not self.running and flight.refusals >= _MOST_EARLY_REFUSALS:
+            self.mismatch = mismatch(why)
+            self.feed(Faulted(self.mismatch, self.now()))
+            for waiting in list(self._flights.values()):
+                self._withhold(waiting)
+        else:
+            if self._anything_ran:
+                self._warn("script-mismatch", why, "the run waits for a worker that has its script")
+            pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(flight.refusals, 20))
+            self._after(pause, "waiting for a worker with the run's script", partial(self._grounded.append, flight))
+
+    def _warn(self, code: str, message: str, remedy: str) -> None:
+        if (notice := Notice(code, message, remedy)) not in self.warnings:
+            self.warnings.append(notice)
+            self.events.append(Warned(notice))
+
+
+def mismatch(why: str) -> ScriptMismatchError:
+    return ScriptMismatchError(f"{why}; nothing ran; start a worker with the caller's script")
+
+
+def _title(call: Call) -> str:
+    return f'{call.role} of "{call.subject.address}"'

@@ -1,0 +1,198 @@
+"""The caller's side of a run: wait for it, pass on its events and cancellations, and notice when it is stuck."""
+
+import asyncio
+import json
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from attrs import evolve
+from temporalio.api.enums.v1 import EventType
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from backout.calling import Caller
+from backout.cancellation import reason_of
+from backout.concluding import with_loose_ends
+from backout.temporal import limits
+from backout.temporal.connecting import one_line
+from backout.temporal.errors import ScriptMismatchError, TemporalError
+from backout.temporal.exceptions import rebuilt
+from backout.temporal.messages import Closing, News, received, sent
+from backout.temporal.relaying import Relay
+from backout.temporal.reports import open_report
+from backout.temporal.values import Sealer
+from backout_core.errors import UsageError
+from backout_core.machine import Ending
+from backout_core.text import quoted
+
+_SHORTEST_POLL, _LONGEST_POLL = 0.1, 1.0
+
+
+class Follower:
+    """`patience` is how long the run may be without a worker. Only the caller that `owns` it may withdraw it."""
+
+    def __init__(
+        self, client: Client, handle: WorkflowHandle[Any, Any], caller: Caller, sealer: Sealer, patience: float
+    ) -> None:
+        self._client, self._handle, self._caller, self._sealer = client, handle, caller, sealer
+        self._patience = patience
+        self._run = f"run {quoted([handle.id])}"
+        self._loop = asyncio.get_running_loop()
+        self._relay = Relay(caller, sealer)
+
+    async def ending(self, owns: bool) -> Ending:
+        try:
+            return await self._ending_from(await self._wait(owns))
+        except (RPCError, WorkflowQueryFailedError) as error:
+            if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
+                raise TemporalError(
+                    f"Temporal has no {self._run}; check the id, the namespace and its retention"
+                ) from error
+            raise TemporalError(f"lost sight of {self._run} ({one_line(error)}); {self._come_back}") from error
+
+    @property
+    def _come_back(self) -> str:
+        return f"the run is not stopped, and result(script, {self._handle.id!r}) on the interpreter gets its result"
+
+    async def _wait(self, owns: bool) -> Closing:
+        closing = asyncio.create_task(self._closing())
+        tasks: list[asyncio.Task[Any]] = [closing, *map(asyncio.create_task, (self._watch(owns), self._pass_on()))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            result: Closing = (closing if closing in done else done.pop()).result()
+            return result
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _closing(self) -> Closing:
+        try:
+            closing: Closing = received(await self._handle.result())
+        except WorkflowFailureError as failure:
+            cause = failure.cause
+            if not (isinstance(cause, ApplicationError) and cause.details):
+                raise TemporalError(
+                    f"{self._run} was ended from outside ({one_line(cause)}), so nothing more was undone; "
+                    "its history in Temporal shows which steps completed"
+                ) from failure
+            closing = cause.details[0]
+        return closing
+
+    async def _pass_on(self) -> None:
+        """Tell the workflow when the run's token is cancelled or abandoned. Ends only if that fails."""
+        stopper = self._caller.stopper
+        orders: asyncio.Queue[tuple[str, list[str]]] = asyncio.Queue()
+
+        def order(signal: str, *arguments: str) -> None:
+            self._loop.call_soon_threadsafe(orders.put_nowait, (signal, list(arguments)))
+
+        links = [
+            stopper.on_cancel(lambda: order("cancel", limits.clipped(reason_of(stopper), limits.ERROR_TEXT))),
+            stopper.on_abandon(lambda: order("abandon")),
+        ]
+        try:
+            while True:
+                signal, arguments = await orders.get()
+                await self._signal(signal, arguments)
+        finally:
+            for withdraw in links:
+                withdraw()
+
+    async def _signal(self, name: str, arguments: list[str]) -> None:
+        try:
+            await self._handle.signal(name, args=arguments)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:  # Else it has just ended.
+                raise
+
+    async def _watch(self, owns: bool) -> None:
+        """Only a worker can answer a query, so asking for news also shows that there is one. Ends only by raising."""
+        watched = bool(self._caller.options.reporters)
+        answered = accepted = self._loop.time()
+        pause = _SHORTEST_POLL if watched else self._patience / 4
+        while True:
+            await asyncio.sleep(min(pause, self._patience / 4))
+            try:
+                news = await self._poll() if watched else await self._news(None)
+            except (RPCError, WorkflowQueryFailedError) as error:
+                if self._loop.time() - answered >= self._patience:
+                    raise await self._unattended(owns, error) from error
+                continue
+            answered = self._loop.time()
+            if news["refused"] is None:
+                accepted = answered
+            elif answered - accepted >= self._patience:
+                raise ScriptMismatchError(
+                    f"{self._run} waits for a worker with its script, because {news['refused']}; {self._come_back}"
+                )
+            if watched:
+                pause = _SHORTEST_POLL if news["events"] else min(_LONGEST_POLL, pause * 1.5)
+
+    async def _query(self, name: str, argument: object) -> Any:
+        limit = timedelta(seconds=min(self._patience, limits.FOREVER))
+        return received(await self._handle.query(name, sent(argument), result_type=RawValue, rpc_timeout=limit))
+
+    async def _news(self, since: int | None) -> News:
+        news: News = await self._query("news", since)
+        return news
+
+    async def _poll(self) -> News:
+        news = await self._news(self._relay.position)
+        self._relay.tell(news["events"])
+        if news["running"] and not news["events"]:
+            for pending in (await self._handle.describe()).raw_description.pending_activities:
+                if pending.activity_id in news["running"] and pending.heartbeat_details.payloads:
+                    with suppress(Exception):  # The same remarks come with the call's result.
+                        [remarks] = await self._client.data_converter.decode_wrapper(pending.heartbeat_details)
+                        self._relay.preview(remarks)
+        return news
+
+    async def _unattended(self, owns: bool, cause: Exception) -> TemporalError:
+        queue = (await self._handle.describe()).task_queue
+        problem = f"no worker on task queue {quoted([queue])} has answered for {self._patience:g}s"
+        if owns and await self._withdrawn():
+            return TemporalError(f"{problem}, so {self._run} was withdrawn and nothing ran; start a worker")
+        return TemporalError(f"{problem} ({one_line(cause)}); start one; {self._come_back}")
+
+    async def _withdrawn(self) -> bool:
+        """Terminating is safe only once the history shows that the signal came before any worker's first decision."""
+        await self._signal("withdraw", [])
+        async for event in self._handle.fetch_history_events():
+            if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
+                break
+            if event.workflow_execution_signaled_event_attributes.signal_name == "withdraw":
+                with suppress(RPCError):
+                    await self._handle.terminate(reason="withdrawn before it began, because no worker took it")
+                return True
+        return False
+
+    async def _ending_from(self, closing: Closing) -> Ending:
+        if closing["script"] != self._caller.plan.name:
+            raise UsageError(f"{self._run} is of script {quoted([closing['script']])}; pass that script")
+        if "refused" in closing:
+            raise rebuilt(closing["refused"], self._sealer)
+        if self._caller.options.reporters:
+            await self._catch_up(closing)
+        if "pages" in closing:
+            closing["ending"] = json.loads("".join([await self._query("page", n) for n in range(closing["pages"])]))
+        report, ctx = closing["ending"]
+        ending: Ending = open_report(report, self._sealer)
+        try:
+            ctx = self._sealer.open(ctx, f"{self._run} ended with status {ending.result.status}, but its context")
+        except TemporalError as error:
+            raise with_loose_ends(error, ending.result, logged=False) from error.__cause__
+        return evolve(ending, result=evolve(ending.result, ctx=ctx))
+
+    async def _catch_up(self, closing: Closing) -> None:
+        last, relay = closing.get("last_events", []), self._relay
+        first = closing["event_count"] - len(last)
+        with suppress(RPCError, WorkflowQueryFailedError):  # The result must not depend on there being a worker.
+            while relay.position < first and (events := (await self._news(relay.position))["events"]):
+                relay.tell(events)
+        if relay.position == 0 < first:
+            relay.tell([(None, None)])
+        relay.tell(last[max(0, relay.position - first) :])

@@ -1,0 +1,211 @@
+"""The interpreter that hands a run to Temporal."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping, Sequence
+from typing import Any, TypeVar
+
+from temporalio.client import Client, WorkflowHandle
+from temporalio.common import RawValue, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from backout.awaiting import in_running_loop
+from backout.cancellation import reason_of
+from backout.codecs import Codec
+from backout.concluding import conclude
+from backout.execution import Execution
+from backout.options import Reporters, Request, RunOptions
+from backout.preparation import Prepared, prepare, settled
+from backout.temporal import limits
+from backout.temporal.connecting import checked_queue, connect, one_line
+from backout.temporal.errors import TemporalError
+from backout.temporal.following import Follower
+from backout.temporal.messages import Order, sent
+from backout.temporal.ordering import order_for
+from backout.temporal.values import Sealer
+from backout_core import checks
+from backout_core.cache import CacheMode
+from backout_core.checks import Duration
+from backout_core.contexts import CancelToken
+from backout_core.errors import UsageError
+from backout_core.machine import Ending
+from backout_core.plan import AnyPlan, Plan
+from backout_core.planner import plan as plan_script
+from backout_core.results import RunResult
+from backout_core.script import Script
+from backout_core.text import quoted
+
+Ctx = TypeVar("Ctx")
+T = TypeVar("T")
+
+
+class TemporalInterpreter:
+    """Runs a script as a workflow, on the workers of `task_queue`.
+
+    `server` is `"HOST:PORT"`, or a connected client, which brings its own namespace. A worker that is silent for
+    `heartbeat_timeout` during a call counts as lost. After `worker_timeout` without any worker, the caller raises.
+    """
+
+    def __init__(
+        self,
+        server: str | Client,
+        *,
+        task_queue: str,
+        namespace: str | None = None,
+        codec: Codec | None = None,
+        heartbeat_timeout: Duration = 30.0,
+        worker_timeout: Duration = 30.0,
+    ) -> None:
+        if not isinstance(server, str | Client):
+            raise UsageError(f'TemporalInterpreter: server is {server!r}; pass "HOST:PORT" or a connected Client')
+        if isinstance(server, Client) and namespace not in (None, server.namespace):
+            raise UsageError(f"TemporalInterpreter: the client is for namespace {server.namespace!r}; drop namespace")
+        self._server, self._namespace = server, namespace or "default"
+        self._task_queue = checked_queue(task_queue)
+        self._sealer = Sealer(codec)
+        self._heartbeat_timeout = _positive("heartbeat_timeout", heartbeat_timeout)
+        self._worker_timeout = _positive("worker_timeout", worker_timeout)
+
+    def execute(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
+        return _blocking("run", self.execute_async(plan, input, options))
+
+    async def execute_async(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
+        with Execution(plan, input, options) as execution:
+            stopper = execution.caller.stopper
+            order = self._order(Prepared(plan, input, options), reason_of(stopper) if stopper.cancelled else None)
+            work = asyncio.create_task(self._start_and_follow(order, execution))
+            while not work.done():
+                try:
+                    await asyncio.wait([work])
+                except asyncio.CancelledError as cancellation:
+                    execution.hand_back(cancellation)
+            if work.exception() is not None and execution._handed_back is not None:
+                raise execution._handed_back from work.exception()
+            return conclude(work.result(), execution.caller, execution._handed_back)
+
+    def start(
+        self,
+        script_or_plan: Script[Any, Any] | Plan[Any, Any],
+        input: object = None,
+        *,
+        cache: CacheMode = "on",
+        argv: Sequence[str] | None = None,
+        grace: Duration = 5.0,
+        answers: Mapping[str, object] | None = None,
+        run_id: str | None = None,
+    ) -> str:
+        """Start a run and return its id, without waiting for it or for a worker."""
+        return _blocking(
+            "start",
+            self.start_async(
+                script_or_plan, input, cache=cache, argv=argv, grace=grace, answers=answers, run_id=run_id
+            ),
+        )
+
+    async def start_async(
+        self,
+        script_or_plan: Script[Any, Any] | Plan[Any, Any],
+        input: object = None,
+        *,
+        cache: CacheMode = "on",
+        argv: Sequence[str] | None = None,
+        grace: Duration = 5.0,
+        answers: Mapping[str, object] | None = None,
+        run_id: str | None = None,
+    ) -> str:
+        request = Request(cache=cache, argv=argv, grace=grace, answers=answers, run_id=run_id, silent=True)
+        prepared = await asyncio.to_thread(prepare, script_or_plan, input, request)
+        if prepared.options.aborted_by is not None:
+            raise prepared.options.aborted_by
+        return (await self._start(self._order(prepared, None))).id
+
+    def result(
+        self,
+        script_or_plan: Script[Any, Ctx] | Plan[Any, Ctx],
+        run_id: str,
+        *,
+        signal: CancelToken | None = None,
+        raise_on_error: bool = False,
+        reporter: Reporters = None,
+    ) -> RunResult[Ctx]:
+        """Wait for a run, from any process. `signal` can cancel it; interrupting the wait leaves it running."""
+        return _blocking(
+            "result",
+            self.result_async(script_or_plan, run_id, signal=signal, raise_on_error=raise_on_error, reporter=reporter),
+        )
+
+    async def result_async(
+        self,
+        script_or_plan: Script[Any, Ctx] | Plan[Any, Ctx],
+        run_id: str,
+        *,
+        signal: CancelToken | None = None,
+        raise_on_error: bool = False,
+        reporter: Reporters = None,
+    ) -> RunResult[Ctx]:
+        plan = script_or_plan if isinstance(script_or_plan, Plan) else plan_script(script_or_plan)
+        request = Request(
+            signal=signal,
+            raise_on_error=raise_on_error,
+            reporter=reporter,
+            run_id=run_id,
+            silent=True,
+            handle_signals=False,
+        )
+        with Execution(plan, None, settled(request)) as execution:
+            client = await self._client()
+            handle: WorkflowHandle[Any, Any] = client.get_workflow_handle(run_id, result_type=RawValue)
+            follower = Follower(client, handle, execution.caller, self._sealer, self._worker_timeout)
+            return conclude(await follower.ending(owns=False), execution.caller, execution._handed_back)
+
+    def _order(self, prepared: Prepared, cancelled: str | None) -> Order:
+        reason = cancelled and limits.clipped(cancelled, limits.ERROR_TEXT)
+        return order_for(prepared, self._sealer, self._heartbeat_timeout, reason)
+
+    async def _client(self) -> Client:
+        if isinstance(self._server, str):
+            self._server = await connect(self._server, self._namespace)
+        return self._server
+
+    async def _start_and_follow(self, order: Order, execution: Execution) -> Ending:
+        client, stopper = await self._client(), execution.caller.stopper
+        if stopper.cancelled:  # While connecting.
+            order["cancelled"] = limits.clipped(reason_of(stopper), limits.ERROR_TEXT)
+        follower = Follower(client, await self._start(order), execution.caller, self._sealer, self._worker_timeout)
+        return await follower.ending(owns=True)
+
+    async def _start(self, order: Order) -> WorkflowHandle[Any, Any]:
+        client, run_id = await self._client(), order["common"]["run_id"]
+        try:
+            return await client.start_workflow(
+                limits.clipped(order["common"]["script"], limits.NAME),
+                sent(order),
+                id=run_id,
+                task_queue=self._task_queue,
+                result_type=RawValue,
+                # A second run with the id would have the same idempotency keys.
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            )
+        except WorkflowAlreadyStartedError:
+            raise UsageError(
+                f"Temporal already has a run {quoted([run_id])}; choose another run_id, "
+                "or get that run's result with result() on the interpreter"
+            ) from None
+        except RPCError as error:
+            raise TemporalError(
+                f"Temporal did not confirm the start of run {quoted([run_id])}: {one_line(error)}"
+            ) from error
+
+
+def _positive(option: str, value: Duration) -> float:
+    seconds = checks.seconds("TemporalInterpreter", option, value, UsageError)
+    if not seconds:
+        raise UsageError(f"TemporalInterpreter: {option} is zero; give it some seconds")
+    return min(seconds, limits.FOREVER)
+
+
+def _blocking(name: str, work: Coroutine[Any, Any, T]) -> T:
+    if in_running_loop():
+        work.close()
+        raise UsageError(f"{name}() would block the running event loop; use await {name}_async(...)")
+    return asyncio.run(work)

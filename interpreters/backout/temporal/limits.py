@@ -1,0 +1,37 @@
+"""How much a run may send, so that it stays below the defaults of a Temporal server. Sizes are in bytes."""
+
+# A payload holds 2 MiB. A rollback is sent its step's input and context, its output (perhaps twice: it may be among
+# its rollback keys too) and one error. These add up to less, so a step that ran can always be undone.
+CONTEXT = 1_000_000
+OUTPUT = 400_000
+ERROR_TEXT = 4_000
+ERROR_STATE = 16_000
+ERROR_CAUSES = 3
+PAYLOAD = 2_060_000
+
+# The log lines and progress of one call.
+REMARKS = 32_000
+# One part of an ending, or one batch of events.
+PAGE = 1_000_000
+# All that one workflow task schedules goes in one message of at most 4 MiB.
+TASK = 3_000_000
+NAME = 200
+WIDTH = 32
+
+# At 50 MiB or 51,200 events the server terminates a workflow, and nothing is undone. A run stops going forward while
+# its unwind still fits in the first pair, and at the second gives up unwinding and reports what it owes.
+FORWARD_BYTES, FORWARD_EVENTS = 36_000_000, 44_000
+UNWIND_BYTES, UNWIND_EVENTS = 47_000_000, 50_000
+# What an undo is expected to add besides its data: its events, the run's error and its answer.
+UNDO_BYTES, UNDO_EVENTS = 6_000, 6
+
+# Temporal wants a limit on every activity, and its timers cannot be endless.
+FOREVER = 50 * 365 * 86_400.0
+
+
+def clipped(text: str, size: int) -> str:
+    """The text, with its middle left out if it is longer than `size`."""
+    data = text.encode(errors="backslashreplace")
+    if len(data) > size:
+        data = data[: size // 2] + b" [...] " + data[-size // 2 :]
+    return data.decode(errors="ignore")
