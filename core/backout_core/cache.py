@@ -1,10 +1,9 @@
 """What a script declares about caching, and what a store holds."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 from attrs import field, frozen
-from typing_extensions import TypeVar
 
 from backout_core import checks
 from backout_core.checks import Duration
@@ -12,7 +11,6 @@ from backout_core.contexts import GuardContext, StaleContext
 from backout_core.errors import StepDefinitionError
 from backout_core.notices import Notice
 
-In_contra = TypeVar("In_contra", contravariant=True, default=Any)
 CacheMode: TypeAlias = Literal["on", "off", "refresh", "read-only"]
 CACHE_MODES: tuple[CacheMode, ...] = ("on", "off", "refresh", "read-only")
 READING_MODES = ("on", "read-only")
@@ -41,13 +39,13 @@ class CacheStore(Protocol):
 
 
 @frozen
-class Cache(Generic[In_contra]):
+class Cache:
     """A store, and the conditions under which its entry stands in for a step or a phase."""
 
     store: CacheStore
-    stale: Callable[[StaleContext[In_contra, Any, Any]], object] | None = field(default=None, kw_only=True)
+    stale: Callable[[StaleContext[Any, Any, Any]], object] | None = field(default=None, kw_only=True)
     schema: Any = field(default=None, kw_only=True)
-    key: Callable[[GuardContext[In_contra, Any, Any]], object] | None = field(default=None, kw_only=True)
+    key: Callable[[GuardContext[Any, Any, Any]], object] | None = field(default=None, kw_only=True)
     max_age: Duration | None = field(default=None, kw_only=True)
     evict_on_rollback: bool = field(default=False, kw_only=True)
 

@@ -67,7 +67,7 @@ class Script(Generic[In, Ctx_co, Flags_co, Ledger_co]):
         *,
         description: str = "",
         when: Callable[[GuardContext[In, Any]], object] | None = None,
-        cache: Cache[In] | CacheStore | None = None,
+        cache: Cache | CacheStore | None = None,
         parallel: bool = False,
     ) -> Self:
         """Start a phase. The steps added next belong to it."""
@@ -85,7 +85,7 @@ class Script(Generic[In, Ctx_co, Flags_co, Ledger_co]):
         rollback_keys: Iterable[str] | None = None,
         clean: Iterable[str] | None = None,
         when: Callable[[GuardContext[In, Any]], object] | None = None,
-        cache: Cache[In] | CacheStore | None = None,
+        cache: Cache | CacheStore | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
         cleanup: Callable[[CleanupContext[In, Any]], object] | None = None,

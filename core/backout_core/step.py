@@ -45,7 +45,7 @@ class Step(Generic[In_contra, Needs_contra, Gives_co]):
         rollback_keys: Iterable[str] | None = None,
         clean: Iterable[str] | None = None,
         when: Callable[[GuardContext[In_contra, Any]], object] | None = None,
-        cache: Cache[In_contra] | CacheStore | None = None,
+        cache: Cache | CacheStore | None = None,
         retry: Retry | None = None,
         timeout: Duration | None = None,
         cleanup: Callable[[CleanupContext[In_contra, Any]], object] | None = None,

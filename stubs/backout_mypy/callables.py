@@ -6,7 +6,7 @@ from mypy.erasetype import erase_typevars
 from mypy.nodes import ARG_POS, ConditionalExpr, Expression, IndexExpr, LambdaExpr, MemberExpr, StrExpr
 from mypy.server.subexpr import get_subexpressions
 from mypy.subtypes import find_member, is_subtype
-from mypy.types import CallableType, FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
+from mypy.types import CallableType, ErasedType, FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
 
 from backout_mypy import codes, names
 from backout_mypy.call import Call
@@ -54,7 +54,8 @@ def results(call: Call, view: View) -> list[Returned]:
     note_flags(call, argument)
     context = context_type(checker, view)
     exact = _function_type(checker, argument, context)
-    parts = checker.infer_parts(argument, exact)
+    # With `object` for a result, a generic decorator would be solved to return that.
+    parts = checker.infer_parts(argument, exact.copy_modified(ret_type=ErasedType()))
     returned: list[Returned] = []
     for choice in _choices(argument):
         if isinstance(choice, LambdaExpr):

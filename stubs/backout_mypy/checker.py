@@ -1,6 +1,7 @@
 """What the plugin asks of mypy's checker. The calls beyond the documented plugin interface are all here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
@@ -67,6 +68,12 @@ class Checker:
         return self._mypy.current_node_deferred
 
     @property
+    def widens_variables(self) -> bool:
+        """Whether mypy itself changes a variable's type on assignment. The option was renamed in mypy 2."""
+        options = self._mypy.options
+        return any(getattr(options, name, False) for name in ("allow_redefinition", "allow_redefinition_new"))
+
+    @property
     def scopes(self) -> list[MypyFile | FuncItem]:
         """The module and the functions around what is being checked, outermost first."""
         return [scope for scope in self._mypy.scope.stack if isinstance(scope, MypyFile | FuncItem)]
@@ -85,13 +92,24 @@ class Checker:
         if not self.deferred:
             self._mypy.fail(message, where, code=code)
 
-    def quietly(self) -> ErrorWatcher:
-        return self._mypy.msg.filter_errors(filter_deprecated=True, filter_revealed_type=True)
+    @contextmanager
+    def quietly(self) -> Iterator[ErrorWatcher]:
+        """Drop the errors of a trial. What mypy memoises in it goes too, or the real check would skip those parts."""
+        expressions = self._mypy.expr_checker
+        memo, expressions.expr_cache = expressions.expr_cache, {}
+        try:
+            with self._mypy.msg.filter_errors(filter_deprecated=True, filter_revealed_type=True) as errors:
+                yield errors
+        finally:
+            expressions.expr_cache = memo
 
     def infer_parts(self, expression: Expression, expected: Type | None = None) -> dict[Expression, Type]:
-        """The types of an expression and of all inside it. Reports nothing, and leaves no trace."""
+        """The types of an expression and of all inside it. Reports nothing."""
+        waiting = len(self._mypy.deferred_nodes)
         with self.quietly(), self._mypy.local_type_map as types:
             types[expression] = self._mypy.expr_checker.accept(expression, expected, allow_none_return=True)
+        # mypy forgets at the end of a lambda that it has deferred the function around it.
+        self._mypy.current_node_deferred |= len(self._mypy.deferred_nodes) > waiting
         return types
 
     def infer(self, expression: Expression, expected: Type | None = None) -> ProperType:

@@ -49,6 +49,8 @@ FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     "backout.running.run": runs.run,
     "backout.running.run_async": runs.run,
     "backout.running.dry_run": partial(runs.run, needs_input=False),
+    "backout.recovery.recover": runs.run,
+    "backout.recovery.undo": runs.run,
 }
 FUNCTION_SIGNATURES: dict[str, Callable[[FunctionSigContext], FunctionLike]] = {
     names.CACHE: caches.type_lambdas,

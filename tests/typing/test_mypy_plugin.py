@@ -21,11 +21,9 @@ LIBRARY = """\
 from world import Site, base, boot, destroy, store
 from backout import Step
 
-script = (
-    base.define_flag("force", boolean=True)
-    .add_phase("Boot", when=lambda s: True)
-    .add_step("boot", boot, provides="server", cache=store, rollback=destroy, rollback_keys=["zone"])
-)
+script = base.define_flag("force", boolean=True)
+script = script.add_phase("Boot", when=lambda s: True)
+script = script.add_step("boot", boot, provides="server", cache=store, rollback=destroy, rollback_keys=["zone"])
 tidy = Step[Site]("tidy", lambda s: None, clean=["size"])
 """
 USER = """\

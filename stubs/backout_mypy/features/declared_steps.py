@@ -63,6 +63,8 @@ def view_of_lambda(checker: Checker, function: LambdaExpr) -> View | None:
     outer = parent_of(checker, inner) if inner is not None and in_cache else inner
     if not (isinstance(inner, CallExpr) and isinstance(outer, CallExpr) and _constructs(outer, names.STEP)):
         return None
+    if in_cache and outer.arg_names[outer.args.index(inner)] != "cache":
+        return None
     role = inner.arg_names[inner.args.index(function)] or "handler"
     with checker.quietly():
         call = Call(checker, outer, _POSITIONAL, "step")
@@ -127,10 +129,10 @@ def _written_needs(call: Call) -> Type | None:
 
 def _written_argument(call: Call, position: int) -> Type | None:
     constructor = call.checker.infer(call.node.callee)
-    if not isinstance(constructor, CallableType) or constructor.variables:
+    if not isinstance(constructor, CallableType):
         return None
     step = as_base(constructor.ret_type, names.STEP)
-    return None if step is None else step.args[position]
+    return None if step is None or step.args[position] in constructor.variables else step.args[position]
 
 
 def _constructs(call: Expression | None, fullname: str) -> bool:

@@ -11,6 +11,7 @@ from backout_mypy import names
 from backout_mypy.call import Call
 from backout_mypy.checker import Checker, as_base
 from backout_mypy.ledger import forgotten, last_assigned, script_type, state_of
+from backout_mypy.module_variables import redeclare
 from backout_mypy.state import ScriptState
 
 Builder = Callable[[Call, ScriptState], ScriptState]
@@ -38,7 +39,9 @@ def build(kind: str, builder: Builder, hook: MethodSigContext) -> FunctionLike:
     call = Call(checker, hook.context, signature.arg_names, kind)
     state = forgotten(checker, state) if call.refuse_unpacked() else builder(call, state)
     state = replace(state, flags_read=state.flags_read | call.flags_read)
-    return with_parameters(signature, call).copy_modified(ret_type=script_type(checker, script, state))
+    built = script_type(checker, script, state)
+    redeclare(checker, call.node, built)
+    return with_parameters(signature, call).copy_modified(ret_type=built)
 
 
 def keep_self(hook: MethodContext) -> Type:

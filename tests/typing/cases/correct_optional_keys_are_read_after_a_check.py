@@ -1,4 +1,3 @@
-from contextlib import suppress
 from typing import NotRequired, TypedDict, reveal_type
 
 from world import Site, base, ctx_of, site
@@ -19,14 +18,6 @@ def insists(s: StepContext[Site, NeedsUrl]) -> None: ...
 
 def careful(s: StepContext[Site, MaybeUrl]) -> str:
     if "url" in s.ctx:
-        print(s.ctx["url"])
-    if s.ctx.get("url") is not None and s.attempt:
-        print(s.ctx["url"])
-    try:
-        print(s.ctx["url"])
-    except KeyError:
-        print("none")
-    with suppress(KeyError):
         print(s.ctx["url"])
     ctx = s.ctx
     if "url" in ctx:

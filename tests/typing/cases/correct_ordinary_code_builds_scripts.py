@@ -113,6 +113,19 @@ class Late:
         self.script = base
 
 
+at_top_level = Script[Site]("launch")
+at_top_level = at_top_level.add_step("pick", lambda s: {"zone": "a", "size": 1})
+at_top_level = at_top_level.add_step("boot", boot, provides="server", clean=["size"])
+if site.size > 1:
+    at_top_level = at_top_level.add_step("sometimes", lambda s: {"extra": 1})
+
+
+def main() -> None:
+    if result := run(at_top_level, site):
+        # revealed: {zone: str, server: Server}
+        reveal_type(result.ctx)
+
+
 patience: Patience = {"retry": Retry(2), "timeout": 1}
 # revealed: {zone: str, size: int, server: Server}
 reveal_type(ctx_of(base.add_step("boot", boot, provides="server", **patience)))

@@ -84,6 +84,13 @@ reveal_type(ctx_of(empty.add_step("keywords", lambda s: dict(a=1, b=""))))  # no
 reveal_type(ctx_of(empty.add_step("joined", lambda s: {"a": 1} | {"b": ""})))
 # revealed: {a?: int}
 reveal_type(ctx_of(empty.add_step("fallback", lambda s: nothing() or {"a": 1})))
+# revealed: {first: int | None}
+reveal_type(ctx_of(empty.add_step("generic", lambda s: next(iter([1]), None), provides="first")))
+generics = empty.add_step(
+    "generics", lambda s: {"first": next(iter([1]), None), "most": max(1, 2), "all": sorted([1]), "other": ""}
+)
+# revealed: {first: int | None, most: int, all: list[int], other: str}
+reveal_type(ctx_of(generics))
 # revealed: {names: list[Any], ports: list[int], seen: set[Any]}
 reveal_type(ctx_of(empty.add_step("empties", lambda s: {"names": [], "ports": [1], "seen": set()})))
 # revealed: {env: dict[str, str], db: {host: str, port: int}}

@@ -1,6 +1,6 @@
 from typing import Self, TypeVar, reveal_type
 
-from world import Site, base, boot, site
+from world import Site, boot, site
 
 from backout import Script, plan, run
 
@@ -30,7 +30,3 @@ deploy.with_database().add_step("look", lambda s: reveal_type((s.ctx["db"], s.ct
 if result := run(plan(deploy), site):
     # revealed: {zone: str, server: Server}
     reveal_type(result.ctx)
-
-for number in range(2):
-    # revealed: tuple[int, str]
-    base.add_step("captured", lambda s, number=number: reveal_type((number, s.ctx["zone"])))

@@ -58,5 +58,5 @@ base = empty.add_step("pick", lambda s: {"zone": s.input.domain, "size": s.input
 
 def ctx_of(script: Script[Site, Ctx]) -> Ctx:
     result = run(script, site, argv=[], silent=True)
-    assert result.ok
+    assert result
     return result.ctx

@@ -29,6 +29,8 @@ dry_run(plan(base), input=1)
 run(base.define_input(Site), 1)
 # error: [backout-input] the input is "Site", but the script takes "str"
 run(base.define_input(parse), Site("parsed already"))
+# error: [backout-input] but the script takes "NeedsZone"
+run(Script[NeedsZone]("typed dict"), {"zone": 1})
 # error: [backout-input] the schema gives "Server", but the script's input is "Site"
 base.define_input(Server)
 

@@ -26,6 +26,12 @@ base.add_step("tidy", lambda s: None, clean=["size"]).add_step("late", lambda s:
 # error: [backout-unknown-key] step "tidy": clean names "url", which is not in the context ("zone", "size"); clean
 #   never alters the step's own output
 base.add_step("tidy", lambda s: {"url": ""}, clean=["url"])
+# error: [backout-unknown-key] reads "url"
+base.add_step("in a list", lambda s: [s.ctx["url"]].pop())
+# error: [backout-unknown-key] reads "url"
+base.add_step("in a display", lambda s: {"a": s.ctx["url"]})
+# error: [backout-unknown-key] reads "url"
+base.use(Script[Site]("in place").add_phase("A").add_step("a", lambda s: s.ctx["url"]).add_phase("B"))
 # error: [operator]
 base.add_step("types", lambda s: s.ctx["zone"] + s.ctx["size"])
 # error: [attr-defined] has no attribute "missing"
