@@ -6,6 +6,7 @@ from copy import copy
 from typing import Self, TextIO
 
 from backout.reporters import wording
+from backout.reporters.streams import checked_stream
 from backout.reporters.summary import summary
 from backout.reporters.terminal import terminal
 from backout_core import events
@@ -20,7 +21,7 @@ class PlainReporter:
     """Writes a line for each step and undo, then a summary, to `stream`: by default, stderr. No escape sequences."""
 
     def __init__(self, stream: TextIO | None = None) -> None:
-        self._stream = stream
+        self._stream = checked_stream(self, stream)
         self._script = ""
         self._dry_run = False
         self._notes: dict[tuple[str, str], str] = {}

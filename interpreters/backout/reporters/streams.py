@@ -2,7 +2,16 @@
 
 import os
 import sys
+from io import BufferedIOBase, RawIOBase
 from typing import TextIO
+
+from backout_core.errors import UsageError
+
+
+def checked_stream(reporter: object, stream: TextIO | None) -> TextIO | None:
+    if stream is not None and (not hasattr(stream, "write") or isinstance(stream, RawIOBase | BufferedIOBase)):
+        raise UsageError(f'{type(reporter).__name__}: {stream!r} is no text stream; pass one, as from open(path, "w")')
+    return stream
 
 
 def is_terminal(stream: TextIO | None) -> bool:

@@ -1,0 +1,29 @@
+"""An event a line, for programs."""
+
+import json
+import sys
+import time
+from copy import copy
+from typing import Self, TextIO
+
+from backout.reporters.data import event_data
+from backout.reporters.streams import checked_stream
+from backout.reporters.terminal import terminal
+from backout_core.events import Event, RunStarted
+
+
+class JsonLinesReporter:
+    """Writes each event as a JSON object on a line of its own to `stream`: by default, stdout."""
+
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = checked_stream(self, stream)
+        self._run_id = ""
+
+    def for_run(self) -> Self:
+        return copy(self)
+
+    def report(self, event: Event, /) -> None:
+        if isinstance(event, RunStarted):
+            self._run_id = event.run_id
+        line = json.dumps(event_data(event) | {"run_id": self._run_id, "time": time.time()})
+        terminal.write(sys.stdout if self._stream is None else self._stream, f"{line}\n")
