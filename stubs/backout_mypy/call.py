@@ -33,6 +33,7 @@ class Call:
         self.checker = checker
         self.node = node
         self.parameters: dict[str, Type] = {}
+        self.already_checked = False  # Whether mypy has been through the arguments, against the declared types.
         self.flags_read: set[str] = set()
         self.unpacked: Expression | None = None
         self._arguments: dict[str | None, Expression] = {}

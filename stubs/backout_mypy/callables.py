@@ -84,8 +84,10 @@ def _result(call: Call, view: View, context: Instance, function: Type, where: Ex
     declared = first_parameters(function)
     verdicts = [(list(unmet_context(checker, view, each)), each) for each in declared]
     complaints, chosen = min(verdicts, key=lambda verdict: len(verdict[0]), default=([], anything()))
-    for message, code in complaints:
-        checker.fail(message, code, where)
+    for_input = checker.function([checker.instance(context.type.fullname, view.input)])
+    if not call.already_checked or is_subtype(function, for_input):  # Otherwise mypy has reported it.
+        for message, code in complaints:
+            checker.fail(message, code, where)
     if (wanted := as_base(chosen, names.GUARD_CONTEXT)) is not None:
         call.flags_read |= Keys.of(wanted.args[2]).required
     loose = checker.instance(context.type.fullname)

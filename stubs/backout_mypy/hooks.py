@@ -49,6 +49,8 @@ FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     "backout.running.run": runs.run,
     "backout.running.run_async": runs.run,
     "backout.running.dry_run": partial(runs.run, needs_input=False),
+    "backout.cli.main": partial(runs.run, needs_input=False),
+    "backout.testing.rehearsal.rehearse": runs.run,
     "backout.recovery.recover": runs.run,
     "backout.recovery.undo": runs.run,
 }

@@ -5,6 +5,7 @@ compared by the daemon, but take no part in subtyping, so they never make an ass
 """
 
 import json
+from collections import deque
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
@@ -22,6 +23,9 @@ _TYPES = "<backout types>"
 _RECORDS = (ScriptState, Phase, Effect, View)
 _KIND = "<kind>"
 _TYPE, _KEYS, _SET, _RECORD = range(4)
+
+# Most tags are read straight after they are made, and need no decoding.
+_recent: deque[tuple[TupleType, object]] = deque(maxlen=16)
 
 
 def tagged(checker: Checker, instance: Instance, tag: Tag) -> Instance:
@@ -41,14 +45,20 @@ def tagged(checker: Checker, instance: Instance, tag: Tag) -> Instance:
         return {_KIND: _RECORD, "index": _RECORDS.index(type(value)), "values": values}
 
     data = LiteralType(json.dumps(tag, default=encode), checker.instance("builtins.str"))
-    return with_attributes(instance, {_DATA: data, _TYPES: TupleType(types, checker.instance("builtins.tuple"))})
+    table = TupleType(types, checker.instance("builtins.tuple"))
+    _recent.append((table, tag))
+    return with_attributes(instance, {_DATA: data, _TYPES: table})
 
 
 def tag_of(carrier: Type | None, kind: type[Tag]) -> Tag | None:
     data, table = get_proper_type(attribute(carrier, _DATA)), get_proper_type(attribute(carrier, _TYPES))
     if not (isinstance(data, LiteralType) and isinstance(table, TupleType)):
         return None
+    tag = next((tag for known, tag in reversed(_recent) if known is table), None) or _decoded(str(data.value), table)
+    return tag if isinstance(tag, kind) else None
 
+
+def _decoded(data: str, table: TupleType) -> object:
     def decode(value: dict[str, Any]) -> object:
         form = value.get(_KIND)
         if form == _KEYS:
@@ -61,8 +71,7 @@ def tag_of(carrier: Type | None, kind: type[Tag]) -> Tag | None:
             return frozenset(value["items"])
         return _RECORDS[value["index"]](*value["values"]) if form == _RECORD else value
 
-    tag = json.loads(str(data.value), object_hook=decode)
-    return tag if isinstance(tag, kind) else None
+    return json.loads(data, object_hook=decode)
 
 
 def with_attributes(instance: Instance, attributes: dict[str, Type]) -> Instance:

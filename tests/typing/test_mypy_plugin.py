@@ -17,29 +17,47 @@ ALL = sorted(path for path in CASES.glob("*.py") if path.name != "world.py")
 CORRECT = [path for path in ALL if path.name.startswith("correct_")]
 NEIGHBOURS = ("returns.contrib.mypy.returns_plugin", *PLUGINS, "pydantic.mypy")
 
+SERVER = """\
+from typing import NotRequired, TypedDict
+from backout import StepContext
+
+class Host: ...
+class Server(Host):
+    ip: str
+class Needs(TypedDict):
+    server: NotRequired[Host]
+
+def ping(s: StepContext[object, Needs]) -> None: ...
+"""
 LIBRARY = """\
-from world import Site, base, boot, destroy, store
+from server import Server, ping as ping
+from world import Site, base, store
 from backout import Step
 
 script = base.define_flag("force", boolean=True)
 script = script.add_phase("Boot", when=lambda s: True)
-script = script.add_step("boot", boot, provides="server", cache=store, rollback=destroy, rollback_keys=["zone"])
+script = script.add_step(
+    "boot", lambda s: Server(), provides="server", cache=store, rollback=print, rollback_keys=["zone"]
+)
 tidy = Step[Site]("tidy", lambda s: None, clean=["size"])
 """
 USER = """\
-from library import script, tidy
+from library import ping, script, tidy
 from world import site
 from backout import run
 
 script.add_step("a", lambda s: (s.ctx["server"].ip, s.flags["force"], s.cache.read("Boot::boot"))).add(tidy)
+script.add_step("b", ping)
 
 
 def main() -> None:
     if result := run(script, site):
         print(result.ctx["size"])
 """
-# Each edit of the library, and the code of the one error that it causes in its user, which is not touched.
+# Each edit of the other modules, and the code of the one error that it causes in their user, which is not touched.
 EDITS = [
+    ("ip: str", "address: str", "attr-defined"),
+    ("Server(Host)", "Server", "backout-unmet-needs"),
     ('"server"', '"machine"', "backout-unknown-key"),
     ('["zone"]', '["zone", "size"]', "backout-reserved-key"),
     ('"Boot"', '"Start"', "backout-unknown-slot"),
@@ -70,9 +88,9 @@ def faults(cases: list[Path], reports: Reports) -> str:
 def follow_edits(folder: Path, run_mypy: Callable[[], Reports]) -> None:
     (folder / "user.py").write_text(USER)
     for tick, (old, new, code) in enumerate([("", "", None), *EDITS]):
-        library = folder / "library.py"
-        library.write_text(LIBRARY.replace(old, new))
-        os.utime(library, (tick, tick))  # mypy takes a file of the same size and second for unchanged.
+        for name, source in {"library.py": LIBRARY, "server.py": SERVER}.items():
+            (folder / name).write_text(source.replace(old, new))
+            os.utime(folder / name, (tick, tick))  # mypy takes a file of the same size and second for unchanged.
         found = [(name, report.code) for name, reports in run_mypy().items() for report in reports]
         assert found == ([("user.py", code)] if code else []), new
 

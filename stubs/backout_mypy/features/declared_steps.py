@@ -27,6 +27,7 @@ def declare(hook: FunctionContext) -> Type:
     if not (isinstance(step, Instance) and isinstance(hook.context, CallExpr)) or checker.deferred:
         return step
     call = Call(checker, hook.context, _POSITIONAL, "step")
+    call.already_checked = True
     if call.refuse_unpacked():
         return step
     checked, needs = _check(call, step.args[0])

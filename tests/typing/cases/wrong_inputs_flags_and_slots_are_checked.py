@@ -2,7 +2,8 @@ from typing import TypedDict
 
 from world import NeedsZone, Server, Site, base, boot, empty, store
 
-from backout import Cache, GuardContext, Script, StepContext, dry_run, plan, run, run_async
+from backout import Cache, GuardContext, Script, StepContext, dry_run, main, plan, run, run_async
+from backout.testing import rehearse
 
 
 class Forced(TypedDict):
@@ -33,6 +34,13 @@ run(base.define_input(parse), Site("parsed already"))
 run(Script[NeedsZone]("typed dict"), {"zone": 1})
 # error: [backout-input] the schema gives "Server", but the script's input is "Site"
 base.define_input(Server)
+
+
+def elsewhere() -> None:
+    # error: [backout-input] the input is "int"
+    rehearse(base, 1, observe=list)
+    # error: [backout-input] the input is "int"
+    main(base, 1)
 
 
 async def annotated(script: Script[Site]) -> None:

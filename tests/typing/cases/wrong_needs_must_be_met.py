@@ -70,6 +70,10 @@ Step[Site, NeedsZone]("lambda", lambda s: s.ctx["size"])
 Step[Site]("no needs", lambda s: s.ctx["size"])
 # error: [backout-unmet-needs] step "named": handler needs "zone"
 Step[Site, TextSize]("named", boot)
+# error: [arg-type]
+Step[Site]("input", other_input)
+# error: [backout-input] handler needs the input to be "int"
+Step[Site]("partial", partial(other_input))
 # error: [backout-rollback-keys] step "narrow": rollback reads "size"
 Step[Site, Zoned]("narrow", boot, rollback_keys=["zone"], rollback=lambda r: r.ctx["size"])
 # error: [backout-rollback-keys] step "narrow": rollback needs "zone"
