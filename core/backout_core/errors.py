@@ -89,6 +89,14 @@ class RunCrashedError(ScriptAbortedError):
     """The process that ran the script died."""
 
 
+class RecordedError(BackoutError):
+    """An error from an earlier process, of which a journal kept the text."""
+
+
+class RecordedAbortError(RecordedError, ScriptAbortedError):
+    """The same, for an abort."""
+
+
 class PromptCancelledError(BackoutError):
     """The user pressed Ctrl-C at a prompt, or its input ended."""
 

@@ -1,7 +1,7 @@
 """A plan as text, as data and as a diagram."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from attrs import asdict
@@ -67,6 +67,12 @@ def as_mermaid(definition: Definition, steps: Sequence[PlannedStep]) -> str:
             previous = node
         lines.append("  end")
     return "\n".join(lines + edges)
+
+
+def mermaid_undo_path(failed: PlannedStep, undo: Sequence[PlannedStep]) -> str:
+    """Lines to add to a flowchart, which mark a failure and the order of its undos."""
+    edges = [f"  s{newer.index} -. undo .-> s{older.index}" for newer, older in pairwise([failed, *undo])]
+    return "\n".join([*edges, f"  style s{failed.index} stroke:#c00,stroke-width:3px"])
 
 
 def _label(text: str) -> str:

@@ -46,12 +46,24 @@ _LAZY = {
     "AsyncInterpreter": "backout.engines.aio",
     "DryRunInterpreter": "backout.engines.dry",
     "FileStore": "backout.caching.file_store",
+    "Journal": "backout.journal",
+    "JsonCodec": "backout.codecs",
+    "PickleCodec": "backout.codecs",
+    "main": "backout.cli",
+    "recover": "backout.recovery",
+    "recover_async": "backout.recovery",
+    "undo": "backout.recovery",
+    "undo_async": "backout.recovery",
 }
 
 if TYPE_CHECKING:
     from backout.caching.file_store import FileStore
+    from backout.cli import main
+    from backout.codecs import JsonCodec, PickleCodec
     from backout.engines.aio import AsyncInterpreter
     from backout.engines.dry import DryRunInterpreter
+    from backout.journal import Journal
+    from backout.recovery import recover, recover_async, undo, undo_async
 
     # The core's interface, so that `s.signal` is a CancelToken to a type checker too.
     from backout_core.contexts import CancelToken
@@ -83,10 +95,13 @@ __all__ = [
     "FlagError",
     "GuardContext",
     "Interpreter",
+    "Journal",
     "JournalError",
+    "JsonCodec",
     "MemoryStore",
     "MissingFlagValueError",
     "MissingKeysError",
+    "PickleCodec",
     "Plan",
     "PromptCancelledError",
     "PromptUnavailableError",
@@ -117,8 +132,13 @@ __all__ = [
     "backoff",
     "dry_run",
     "is_abort",
+    "main",
     "plan",
     "read_cache",
+    "recover",
+    "recover_async",
     "run",
     "run_async",
+    "undo",
+    "undo_async",
 ]

@@ -9,6 +9,7 @@ from backout.cancellation import CancelToken
 from backout.options import RunOptions
 from backout_core.checks import Function
 from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call
+from backout_core.errors import JournalError
 from backout_core.events import Event, Warned
 from backout_core.notices import Notice
 from backout_core.plan import AnyPlan
@@ -20,6 +21,10 @@ _CONTEXTS: Mapping[str, type[CallContext]] = {
     "rollback": Undo,
     "stale": StaleCheck,
 }
+
+
+class Lost:
+    """In a recovered run, stands for a value that the journal could not store."""
 
 
 class Caller:
@@ -57,8 +62,11 @@ def invoke(context: CallContext) -> object:
 
 def _bound(call: Call, context: CallContext) -> tuple[Function, tuple[Any, ...]]:
     role, lane = call.role, call.lane
-    if role == "rollback" and context._caller.options.resumption is not None:
-        context._caller.options.resumption.check_output(lane.subject, lane.value)
+    if isinstance(lane.value, Lost):
+        raise JournalError(
+            f'the output of step "{call.subject.address}" could not be stored, so its {role} cannot be given it; '
+            "undo the step by hand, and settle it"
+        )
     if role in _CONTEXTS or role in GUARD_ROLES:
         return call.function, (context,)
     if role in ("retry_if", "rollback_retry_if"):

@@ -7,8 +7,6 @@ from contextvars import copy_context
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Self
 
-from attrs import evolve
-
 from backout.awaiting import discard, in_running_loop, needs_run_async, resolved
 from backout.call_contexts import CallContext
 from backout.calling import Caller, invoke
@@ -70,12 +68,12 @@ class Execution:
             run_id=options.run_id,
             width=width,
             grace=options.grace,
-            write_cache=options.cache in WRITING_MODES and not dry_run,
+            write_cache=options.cache in WRITING_MODES,
             signals_handled=self._watch is not None,
             dry_run=dry_run,
             observed=bool(options.reporters),
         )
-        self._origin = time.perf_counter() - (options.resumption.at if options.resumption else 0.0)
+        self._origin = time.perf_counter() - (options.resumption.outcome.at if options.resumption else 0.0)
         self._news: deque[Cancelled | Abandoned] = deque()
         self._cancelled = self._abandoned = False
         self._handed_back: BaseException | None = None
@@ -117,17 +115,18 @@ class Execution:
 
     def start(self) -> list[Effect]:
         """The first effects."""
-        resumption = self.caller.options.resumption
-        if resumption is not None:
-            state = resumption.state
-            self.state = evolve(state, run=evolve(state.run, settings=self._settings))
+        plan, options = self.caller.plan, self.caller.options
+        if options.resumption is None:
+            cancelled = reason_of(self.caller.stopper) if self._cancelled else None
+            state, effects, events = machine.start(plan, self._input, self._settings, cancelled)
             if self._recorder is not None:
-                self._recorder.take_over(self._settings)
-            return self._apply(resumption.outcome, must_record=True)
-        cancelled = reason_of(self.caller.stopper) if self._cancelled else None
-        self.state, effects, events = machine.start(self.caller.plan, self._input, self._settings, cancelled)
-        if self._recorder is not None:
-            self._recorder.begin(self.state, effects, cancelled)
+                self._recorder.begin(self._input, options, cancelled, state, effects)
+        else:
+            earlier, outcome = options.resumption.state, options.resumption.outcome
+            state, effects, events = advance(earlier.under(self._settings), outcome)
+            if self._recorder is not None:
+                self._recorder.take_over(self._input, options, state, effects)
+        self.state = state
         self._emit(events)
         return effects
 
@@ -223,18 +222,16 @@ class Execution:
     def result(self) -> RunResult[Any]:
         """Once `finished`: the result, or the exception that the run ends in."""
         if self._recorder is not None:
-            for notice in self._recorder.close(self.state):
+            for notice in self._recorder.warnings():
                 self.caller.warn(notice)
         return conclude(machine.ending(self.state), self.caller, self._handed_back)
 
-    def _apply(self, outcome: Outcome, must_record: bool = False) -> list[Effect]:
+    def _apply(self, outcome: Outcome) -> list[Effect]:
         state, effects, events = advance(self.state, outcome)
         if self._recorder is not None:
             try:
                 self._recorder.record(outcome, state, effects)
             except JournalError as error:
-                if must_record:
-                    raise
                 return self._apply_after_fault(error, outcome)
         self.state = state
         if events:
@@ -243,8 +240,6 @@ class Execution:
 
     def _apply_after_fault(self, error: JournalError, outcome: Outcome) -> list[Effect]:
         """Take the outcome in again, with the run already failing, so that no step starts unrecorded."""
-        assert self._recorder is not None
-        self._recorder.forgive()
         return self._apply(Faulted(error, outcome.at)) + self._apply(outcome)
 
     def _emit(self, events: list[Event]) -> None:

@@ -1,7 +1,7 @@
 """Hands a prepared run to its interpreter."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, TypeAlias
 
 from attrs import evolve
@@ -14,35 +14,41 @@ from backout_core.plan import AnyPlan, Plan
 from backout_core.results import RunResult
 from backout_core.script import AnyScript, Script
 
-# Prepares a run, and holds what it needs, such as its claim in a journal, until the run is over.
-Opening: TypeAlias = AbstractContextManager[Prepared]
+# Prepares a run. What it must hold until the run is over, such as its claim in a journal, goes on the stack.
+# Not a @contextmanager: those assign to the exceptions that pass through them, which a frozen one refuses.
+Opening: TypeAlias = Callable[[ExitStack], Prepared]
 
 
 def start(script_or_plan: AnyScript | AnyPlan, input: object, request: Request) -> RunResult[Any]:
-    return execute(_opened(script_or_plan, input, request), request.interpreter)
+    return execute(lambda held: _open(script_or_plan, input, request, held), request.interpreter)
 
 
 async def start_async(script_or_plan: AnyScript | AnyPlan, input: object, request: Request) -> RunResult[Any]:
     blocks = request.journal is not None or _has_cache(script_or_plan)
-    return await execute_async(_opened(script_or_plan, input, request), request.interpreter, blocks)
+    return await execute_async(lambda held: _open(script_or_plan, input, request, held), request.interpreter, blocks)
 
 
 def execute(opening: Opening, interpreter: Interpreter | None) -> RunResult[Any]:
     chosen = SyncInterpreter() if interpreter is None else _checked(interpreter)
-    with opening as prepared:
-        return chosen.execute(*prepared)
+    with ExitStack() as held:
+        return chosen.execute(*opening(held))
 
 
 async def execute_async(opening: Opening, interpreter: Interpreter | None, blocks: bool = True) -> RunResult[Any]:
+    """If opening `blocks`, on a store or a journal, it is done on a thread, and so is closing."""
     from backout.engines.aio import AsyncInterpreter
-    from backout.engines.offloading import execute_on_thread, opened_off_loop
+    from backout.engines.offloading import execute_on_thread, seen_through
 
     chosen = AsyncInterpreter() if interpreter is None else _checked(interpreter)
-    async with opened_off_loop(opening, blocks) as prepared:
-        if hasattr(chosen, "execute_async"):
-            result: RunResult[Any] = await chosen.execute_async(*prepared)
-            return result
-        return await execute_on_thread(chosen, prepared)
+    held = ExitStack()
+    try:
+        prepared = await seen_through(lambda: opening(held)) if blocks else opening(held)
+        if not hasattr(chosen, "execute_async"):
+            return await execute_on_thread(chosen, prepared)
+        result: RunResult[Any] = await chosen.execute_async(*prepared)
+        return result
+    finally:
+        await seen_through(held.close) if blocks else held.close()
 
 
 def _has_cache(script_or_plan: AnyScript | AnyPlan) -> bool:
@@ -57,13 +63,12 @@ def _checked(interpreter: Interpreter) -> Interpreter:
     return interpreter
 
 
-@contextmanager
-def _opened(script_or_plan: AnyScript | AnyPlan, input: object, request: Request) -> Iterator[Prepared]:
+def _open(script_or_plan: AnyScript | AnyPlan, input: object, request: Request, held: ExitStack) -> Prepared:
     prepared = prepare(script_or_plan, input, request)
     if request.journal is None:
-        yield prepared
-        return
-    from backout.journal.recorder import recorder_for
+        return prepared
+    from backout.journal.recorder import Recorder
 
-    with recorder_for(request.journal, prepared) as recorder:
-        yield prepared._replace(options=evolve(prepared.options, recorder=recorder))
+    recorder = Recorder(request.journal, prepared.options.run_id)
+    held.callback(recorder.release)
+    return prepared._replace(options=evolve(prepared.options, recorder=recorder))

@@ -1,6 +1,6 @@
 """What can be done to a run from outside: cancel it, abandon it, fail it, restart it, undo it."""
 
-from backout_core.effects import TRY_ROLES, Call, Stop
+from backout_core.effects import TRY_ROLES, Call, Stop, Wait
 from backout_core.errors import RunCrashedError, ScriptAbortedError
 from backout_core.events import CancelRequested, RunStarted, UnwindAbandoned, UnwindStarted
 from backout_core.machine import calls, tries, unwinding
@@ -44,12 +44,25 @@ def restart(turn: Turn, resume: bool) -> None:
         turn.emit(UnwindStarted(failure.error, failure.step.ref, owed_undos(turn.run, turn.history)))
     in_flight, turn.awaited = turn.awaited, {}
     for _, effect in sorted(in_flight.items()):
-        if not (isinstance(effect, Call) and effect.role in TRY_ROLES):
-            calls.reissue(turn, effect)
-        elif effect.subject.index in turn.run.by_hand:
-            tries.cleaned_up(turn, tries.lost_to_crash(turn, effect))
-        else:
-            tries.clean_up(turn, tries.lost_to_crash(turn, effect))
+        _take_up(turn, effect)
+
+
+def _take_up(turn: Turn, effect: Call | Wait) -> None:
+    lane = tries.lost_to_crash(turn, effect.lane) if effect.role in TRY_ROLES else effect.lane
+    index = lane.subject.index
+    if index in turn.run.by_hand and turn.run.stage == "forward" and effect.role != "store":
+        # The operator dealt with the tries so far. If another one completes, it is to be undone like any other.
+        turn.change(by_hand=turn.run.by_hand - {index})
+        if lane.memo.error is not None:
+            tries.cleaned_up(turn, lane.noting(detached=False))
+            return
+    if effect.role == "rollback" and index not in turn.run.by_hand:
+        message = f'the process died during the rollback of step "{lane.subject.address}", so it runs again'
+        turn.warn(Notice("rollback-repeated", message, "make sure that it is safe to repeat"))
+    if effect.role in TRY_ROLES:
+        tries.clean_up(turn, lane)
+    else:
+        calls.reissue(turn, effect)
 
 
 def undo(turn: Turn) -> None:

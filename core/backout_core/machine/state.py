@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from backout_core.chain import Chain
 from backout_core.context_map import ContextMap
@@ -96,3 +96,7 @@ class State:
     @property
     def finished(self) -> bool:
         return self.run.stage == "finished"
+
+    def under(self, settings: Settings) -> "State":
+        """The same run, for another interpreter to go on with."""
+        return evolve(self, run=evolve(self.run, settings=settings))

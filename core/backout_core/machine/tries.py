@@ -78,9 +78,8 @@ def overdue(turn: Turn, call: Call) -> None:
         turn.awaited[step.index] = Call(call.role, lane)
 
 
-def lost_to_crash(turn: Turn, call: Call) -> Lane:
+def lost_to_crash(turn: Turn, lane: Lane) -> Lane:
     """The process died during the try. That try does not count against the step's attempts."""
-    lane = call.lane
     if not lane.memo.detached:
         error = RunCrashedError(f'the process died during step "{lane.subject.address}"')
         lane = lane.noting(crashed=True, tries_lost_to_crashes=lane.memo.tries_lost_to_crashes + 1)

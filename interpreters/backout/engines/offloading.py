@@ -1,8 +1,8 @@
 """Blocking work, kept off an event loop and seen through to its end even if the waiting task is cancelled."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from threading import Thread
 from typing import Any, TypeVar
@@ -45,20 +45,12 @@ async def off_loop(work: Callable[[], T], on_cancel: Callable[[asyncio.Cancelled
     return values[0]
 
 
-@asynccontextmanager
-async def opened_off_loop(opening: AbstractContextManager[Prepared], blocks: bool) -> AsyncIterator[Prepared]:
-    """Enter and leave `opening` on a thread, if it `blocks` on a store or a journal."""
-    if not blocks:
-        with opening as prepared:
-            yield prepared
-        return
-    stack, cancellations = ExitStack(), list[asyncio.CancelledError]()
+async def seen_through(work: Callable[[], T]) -> T:
+    """Do the work on a thread. A cancellation is raised once it is over."""
+    cancellations: list[asyncio.CancelledError] = []
     try:
-        prepared = await off_loop(lambda: stack.enter_context(opening), cancellations.append)
-        if not cancellations:
-            yield prepared
+        return await off_loop(work, cancellations.append)
     finally:
-        await off_loop(stack.close, cancellations.append)
         if cancellations:
             raise cancellations[0]
 

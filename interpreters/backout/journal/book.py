@@ -1,0 +1,163 @@
+"""The journal, as its users see it."""
+
+import os
+import sqlite3
+import time
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from backout.codecs import Codec, JsonCodec, PickleCodec
+from backout.journal import entries
+from backout.journal.claims import Claim
+from backout.journal.database import Database, transaction
+from backout.journal.entries import Entry
+from backout.journal.records import (
+    RUN_STATUSES,
+    RunRecord,
+    RunStatus,
+    RunSummary,
+    StepRecord,
+    latest_session,
+    step_records,
+    tally,
+)
+from backout_core import checks
+from backout_core.checks import Duration
+from backout_core.errors import JournalError, UnknownStepError, UsageError
+from backout_core.text import describe, quoted
+
+_SUMMARY = "run_id, script, status, started_at, ended_at, error, owing, in_doubt"
+_UNFINISHED = ("running", "crashed", "untracked")
+
+
+class Journal:
+    """A SQLite file of runs, which the threads and processes of one machine may share. Pickles by default."""
+
+    def __init__(self, path: str | os.PathLike[str], *, codec: Codec | None = None) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.codec: Codec = PickleCodec() if codec is None else codec
+        if isinstance(self.codec, type) or not (hasattr(self.codec, "encode") and hasattr(self.codec, "decode")):
+            raise UsageError(f"Journal: codec is {codec!r}; pass JsonCodec(), or an object with encode and decode")
+        self._database = Database(self.path)
+        self._database.prepare()
+
+    def __repr__(self) -> str:
+        return f"Journal({str(self.path)!r})"
+
+    def runs(self, status: RunStatus | None = None, *, limit: int | None = None) -> list[RunSummary]:
+        """Newest first. An unfinished run is `running` while its process lives, and `crashed` after."""
+        if status is not None:
+            checks.one_of("runs", "status", status, RUN_STATUSES, UsageError)
+        where, values = (
+            ("", []) if status is None else ("WHERE status = ?", ["running" if status in _UNFINISHED else status])
+        )
+        found: list[RunSummary] = []
+        with self._database.connected("be read") as connection:
+            for row in connection.execute(f"SELECT {_SUMMARY} FROM runs {where} ORDER BY number DESC", values):
+                if limit is not None and len(found) >= limit:
+                    break
+                run = RunSummary(*self._summary(row))
+                if status in (None, run.status):
+                    found.append(run)
+        return found
+
+    def get(self, run_id: str) -> RunRecord:
+        with self._database.connected("be read") as connection, transaction(connection, "DEFERRED"):
+            number, codec = self._find(connection, run_id)
+            row = connection.execute(f"SELECT {_SUMMARY} FROM runs WHERE number = ?", (number,)).fetchone()
+            summary = self._summary(row)
+            recorded = entries.load(self._database, connection, number)
+        steps, session = step_records(recorded, crashed=summary[2] == "crashed"), latest_session(recorded)
+        fields: list[Any] = [
+            *summary,
+            steps,
+            session.body["input"],
+            lambda: self._decoded(codec, session, "the input")["input"],
+        ]
+        return RunRecord(*fields)
+
+    def settle(self, run_id: str, step: str) -> None:
+        """Record that you dealt with a step by hand. It is then not in doubt, and gets no rollback or cleanup."""
+        claim = Claim(self._database, run_id)
+        with self._database.connected("be written") as connection:
+            number, _ = self._find(connection, run_id)
+            claim.take(connection)
+            try:
+                with transaction(connection):
+                    recorded = entries.load(self._database, connection, number)
+                    found = _step_named(step_records(recorded, crashed=True), step, run_id)
+                    completed = found.status in ("success", "rollback-failed")
+                    if not (completed or found.in_doubt):
+                        raise JournalError(f'step "{found.address}" is {found.status}, so there is nothing to settle')
+                    at = recorded[-1].body["at"]
+                    recorded.append(Entry({"kind": "settled", "at": at, "step": found.address, "completed": completed}))
+                    entries.insert(connection, number, len(recorded) - 1, recorded[-1])
+                    connection.execute(
+                        "UPDATE runs SET owing = ?, in_doubt = ? WHERE number = ? AND status != 'running'",
+                        (*tally(step_records(recorded, crashed=True)), number),
+                    )
+            finally:
+                claim.release(connection)
+
+    def prune(self, older_than: Duration) -> int:
+        """Erase the runs that ended that long ago, and return how many. One that still owes an undo is kept."""
+        cutoff = time.time() - checks.seconds("prune", "older_than", older_than, UsageError)
+        prunable = "FROM runs WHERE ended_at <= ? AND status != 'running' AND owing = 0"
+        with self._database.connected("be pruned") as connection:
+            with transaction(connection):
+                connection.execute(f"DELETE FROM entries WHERE run IN (SELECT number {prunable})", (cutoff,))
+                count = connection.execute(f"DELETE {prunable}", (cutoff,)).rowcount
+            # Old copies of the rows linger in the log, and in the gaps that page splits leave.
+            if count:
+                connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise JournalError(f"{self.path} is in use, so pruned values may remain in its log; prune again later")
+        return count
+
+    def _summary(self, row: tuple[Any, ...]) -> list[Any]:
+        run_id, script, status, started_at, ended_at, *rest = row
+        if status == "running":
+            claim = Claim(self._database, run_id)
+            status = "running" if claim.is_held() else "untracked" if claim.behind_marker.exists() else "crashed"
+        ended = None if ended_at is None else datetime.fromtimestamp(ended_at, UTC)
+        return [run_id, script, status, datetime.fromtimestamp(started_at, UTC), ended, *rest]
+
+    def _find(self, connection: sqlite3.Connection, run_id: str) -> tuple[int, str]:
+        """The run's number, and the name of its codec."""
+        row = connection.execute("SELECT number, codec FROM runs WHERE run_id = ?", (run_id,)).fetchone()
+        if row is None:
+            raise JournalError(f"the journal {self.path} has no run {quoted([run_id])}; list its runs to find the id")
+        return row[0], row[1]
+
+    @property
+    def _codec_name(self) -> str:
+        return str(getattr(self.codec, "name", type(self.codec).__name__))
+
+    def _codec_for(self, name: str) -> Codec:
+        if name == self._codec_name:
+            return self.codec
+        if name == JsonCodec.name:  # Safe to read whatever was asked for, as pickle is not.
+            return JsonCodec()
+        raise JournalError(
+            f"the run was stored with the {name} codec, not {self._codec_name}; open the journal with that"
+        )
+
+    def _decoded(self, codec: str, entry: Entry, what: str) -> Any:
+        decode = self._codec_for(codec).decode
+        try:
+            return None if entry.value is None else decode(entry.value)
+        except Exception as error:
+            raise JournalError(
+                f"{what} in {self.path} cannot be restored ({describe(error)}); use the code that started the run"
+            ) from error
+
+
+def _step_named(steps: tuple[StepRecord, ...], name: str, run_id: str) -> StepRecord:
+    found = [step for step in steps if name in (step.address, step.name)]
+    if len(found) == 1:
+        return found[0]
+    addresses = [step.address for step in found or steps]
+    near = addresses if found else get_close_matches(name, addresses, cutoff=0.4) or addresses
+    raise UnknownStepError(f"run {quoted([run_id])} has no single step {quoted([name])}; choose one of {quoted(near)}")

@@ -1,0 +1,158 @@
+"""Format 1 of a run's entries. Each is a JSON body and, for a value, the codec's bytes.
+
+A `session` opens each process's turn at the run, and holds what the machine starts from. Every other entry is one
+outcome. Each lists the `intents` that followed from it, and what it changed in the `steps`' reports, so that a run can
+be shown without its script.
+"""
+
+import json
+import sqlite3
+import traceback
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from returns.result import Success
+
+from backout.journal.database import Database
+from backout_core import outcomes
+from backout_core.chain import oldest_first
+from backout_core.effects import Call, Effect, Stop, Wait
+from backout_core.errors import RecordedAbortError, RecordedError, ends_run, is_interruption
+from backout_core.machine import State
+from backout_core.machine.facts import Settled, Undone
+from backout_core.outcomes import Outcome
+from backout_core.text import describe
+
+Body = dict[str, Any]
+_MOST_ERROR_CHARACTERS = 20_000
+
+
+class Entry(NamedTuple):
+    body: Body
+    value: bytes | None = None
+
+
+def insert(connection: sqlite3.Connection, run: int, position: int, entry: Entry) -> None:
+    text = json.dumps(entry.body)
+    # REPLACE: a commit that reported an error may have been written all the same.
+    connection.execute(
+        "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)",
+        (run, position, text, entry.value, _checksum(text, entry.value)),
+    )
+
+
+def load(database: Database, connection: sqlite3.Connection, run: int) -> list[Entry]:
+    rows = connection.execute(
+        "SELECT position, body, value, checksum FROM entries WHERE run = ? ORDER BY position", (run,)
+    )
+    entries: list[Entry] = []
+    for position, text, value, checksum in rows:
+        sound = isinstance(text, str) and isinstance(value, bytes | None) and checksum == _checksum(text, value)
+        if position != len(entries) or not sound:
+            raise database.damaged(f"entry {len(entries)} of a run is missing or altered")
+        entries.append(Entry(json.loads(text), value))
+    if not entries:
+        raise database.damaged("a run has no entries")
+    return entries
+
+
+def _checksum(text: str, value: bytes | None) -> int:
+    return zlib.crc32(value or b"", zlib.crc32(text.encode()))
+
+
+def name_of(effect: Call | Wait) -> list[Any]:
+    return [effect.role, effect.lane.subject.address, effect.lane.attempt]
+
+
+def intents_of(effects: Iterable[Effect]) -> list[list[Any]]:
+    return [name_of(effect) for effect in effects if not isinstance(effect, Stop)]
+
+
+def effect_of(outcome: Outcome) -> Call | Wait | None:
+    return outcome.wait if isinstance(outcome, outcomes.Elapsed) else getattr(outcome, "call", None)
+
+
+def body_of(outcome: Outcome) -> Body:
+    """The outcome, less the value of an answer."""
+    body: Body = {"at": outcome.at}
+    if (effect := effect_of(outcome)) is not None:
+        body["effect"] = name_of(effect)
+    match outcome:
+        case outcomes.Answered(result=Success()):
+            body["kind"] = "returned"
+        case outcomes.Answered():
+            error = outcome.result.failure()
+            body.update(kind="interrupted" if is_interruption(error) else "raised", error=_error_data(error))
+        case outcomes.Interrupted():
+            body.update(kind="interrupted", error=_error_data(outcome.error))
+        case outcomes.Faulted():
+            body.update(kind="faulted", error=_error_data(outcome.error))
+        case outcomes.Cancelled():
+            body.update(kind="cancelled", reason=outcome.reason)
+        case outcomes.Restarted():
+            body.update(kind="restarted", resume=outcome.resume)
+        case _:
+            body["kind"] = _KINDS[type(outcome)]
+    return body
+
+
+_KINDS: dict[type, str] = {
+    outcomes.Overdue: "overdue",
+    outcomes.Withheld: "withheld",
+    outcomes.Elapsed: "elapsed",
+    outcomes.Abandoned: "abandoned",
+    outcomes.UndoRequested: "undo",
+}
+_TYPES = {kind: outcome_type for outcome_type, kind in _KINDS.items()}
+
+
+def outcome_of(body: Body, effect: Any, value: object) -> Outcome:
+    """The reverse of `body_of`, given the effect that the body names."""
+    at = body["at"]
+    match body["kind"]:
+        case "returned":
+            return outcomes.Answered(effect, Success(value), at)
+        case "raised":
+            return outcomes.raised(effect, _error_from(body["error"]), at)
+        case "interrupted":
+            return outcomes.Interrupted(effect, _error_from(body["error"]), at)
+        case "faulted":
+            return outcomes.Faulted(_error_from(body["error"]), at)
+        case "cancelled":
+            return outcomes.Cancelled(body["reason"], at)
+        case "restarted":
+            return outcomes.Restarted(body["resume"], at)
+    outcome: Outcome = _TYPES[body["kind"]](*([effect] if "effect" in body else []), at)
+    return outcome
+
+
+def changes_of(state: State, before: State | None) -> Sequence[list[Any]]:
+    """The reports that changed: address, status, error, and for a step that settled, attempts and doubt."""
+    changes: list[list[Any]] = []
+    for fact in oldest_first(state.history, before.history if before else None):
+        if isinstance(fact, Settled):
+            error = fact.memo.error if fact.status == "failed" else None
+            changes.append([fact.step.address, fact.status, error_text(error), fact.attempts, fact.memo.in_doubt])
+        elif isinstance(fact, Undone):
+            status = "rolled-back" if fact.error is None else "rollback-failed"
+            changes.append([fact.step.address, status, error_text(fact.error)])
+    return changes
+
+
+def error_text(error: BaseException | None) -> str | None:
+    return (
+        None if error is None else describe(error)[:_MOST_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+    )
+
+
+def _error_data(error: BaseException) -> Body:
+    trace = "".join(traceback.format_tb(error.__traceback__))[-_MOST_ERROR_CHARACTERS:]
+    return {"text": error_text(error), "abort": ends_run(error), "traceback": trace}
+
+
+def _error_from(data: Body) -> BaseException:
+    error = (RecordedAbortError if data["abort"] else RecordedError)(data["text"])
+    if data["traceback"]:
+        error.add_note(f"Raised in an earlier process:\n{data['traceback'].rstrip()}")
+    return error

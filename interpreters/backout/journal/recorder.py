@@ -1,0 +1,236 @@
+"""Writes a run to its journal: one commit for each outcome, before the effects that follow from it."""
+
+import reprlib
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from attrs import astuple
+
+from backout.codecs import Codec
+from backout.journal import entries
+from backout.journal.book import Journal
+from backout.journal.claims import Claim
+from backout.journal.database import transaction
+from backout.journal.entries import Body, Entry
+from backout.options import RunOptions
+from backout_core.declarations import Inherited
+from backout_core.effects import TRY_ROLES, Effect
+from backout_core.errors import JournalError, UsageError
+from backout_core.machine import State, ending
+from backout_core.notices import Notice
+from backout_core.outcomes import Answered, Outcome
+from backout_core.plan import AnyPlan
+from backout_core.planned import PlannedMount
+from backout_core.results import Failed
+from backout_core.text import describe
+
+# Once the run is failing, a locked journal must not hold up its rollbacks.
+_BUSY_MILLISECONDS_AFTER_FAULT = 200
+_INPUT_REPR = reprlib.Repr()
+_INPUT_REPR.maxstring = _INPUT_REPR.maxother = 200
+_INPUT_REPR.maxdict = 12
+
+
+class Recorder:
+    """`record` raises once, at the first fault, so that the run fails. After that it writes whatever it can."""
+
+    def __init__(self, journal: Journal, run_id: str) -> None:
+        if not isinstance(journal, Journal):
+            raise UsageError(f"journal is {journal!r}; pass Journal(path)")
+        self._journal, self._run_id = journal, run_id
+        self._database = journal._database
+        self._claim = Claim(self._database, run_id)
+        self._codec: Codec = journal.codec
+        self._connection: sqlite3.Connection | None = None
+        self._number = self._position = 0
+        self._state: State | None = None
+        self._backlog: list[Entry] = []
+        self._faulted = self._behind = False
+
+    def claim(self) -> tuple[list[Entry], str]:
+        """Claim a run that is in the journal. Returns its entries and the name of their codec."""
+        with self._database.faults("be read"):
+            connection = self._connection = self._database.connect()
+            self._journal._find(connection, self._run_id)
+            self._claim.take(connection)
+            self._number, codec = self._journal._find(connection, self._run_id)
+            recorded = entries.load(self._database, connection, self._number)
+        if self._claim.behind_marker.exists():
+            raise JournalError(
+                f'run "{self._run_id}" went on while its journal could not be written, so undos that it lists as due '
+                f"may be done already; settle those steps by hand, then delete {self._claim.behind_marker}"
+            )
+        self._position, self._codec = len(recorded), self._journal._codec_for(codec)
+        return recorded, codec
+
+    def begin(
+        self, input: object, options: RunOptions, cancelled: str | None, state: State, effects: Sequence[Effect]
+    ) -> None:
+        session = self._session(input, options, state, at=0.0)
+        first = self._followed({"kind": "started", "at": 0.0, "reason": cancelled}, state, effects)
+        with self._database.faults("be written"):
+            connection = self._connection = self._database.connect()
+            self._refuse_taken_id(connection)
+            self._claim.take(connection)
+            with transaction(connection):
+                self._refuse_taken_id(connection)
+                self._number = (
+                    connection.execute(
+                        "INSERT INTO runs (run_id, script, codec, status, started_at) VALUES (?, ?, ?, 'running', ?)",
+                        (self._run_id, state.run.plan.name, self._journal._codec_name, time.time()),
+                    ).lastrowid
+                    or 0
+                )
+                self._write(connection, [session, Entry(first)], state)
+        self._position, self._state = 2, state
+
+    def take_over(self, input: object, options: RunOptions, state: State, effects: Sequence[Effect]) -> None:
+        assert options.resumption is not None
+        outcome, self._state = options.resumption.outcome, options.resumption.state
+        body = self._followed(entries.body_of(outcome), state, effects)
+        with self._database.faults("be written"):
+            self._commit([self._session(input, options, state, outcome.at), Entry(body)], state)
+        self._state = state
+
+    def record(self, outcome: Outcome, state: State, effects: Sequence[Effect]) -> None:
+        assert self._state is not None
+        effect = entries.effect_of(outcome)
+        awaited = None if effect is None else self._state.awaited.get(effect.lane.subject.index)
+        if self._state.finished or (effect is not None and (awaited is None or awaited.ticket != effect.ticket)):
+            self._state = state  # It changed no decision.
+            return
+        body, value = self._followed(entries.body_of(outcome), state, effects), None
+        dropped = awaited is not None and awaited.role in TRY_ROLES and awaited.lane.memo.detached
+        if isinstance(outcome, Answered) and body["kind"] == "returned" and not dropped:
+            value = self._encoded_answer(outcome, body)
+        try:
+            self._commit([*self._backlog, Entry(body, value)], state)
+            self._backlog.clear()
+        except sqlite3.Error as error:
+            self._fault(self._database.fault("be written", error), error)
+            self._backlog.append(Entry(body, value))
+        self._state = state
+        if self._behind != bool(self._backlog):
+            self._behind = not self._behind
+            with suppress(OSError):
+                self._claim.behind_marker.touch() if self._behind else self._claim.behind_marker.unlink()
+
+    def warnings(self) -> list[Notice]:
+        if not self._backlog:
+            return []
+        message = f'the journal {self._journal.path} lacks the end of run "{self._run_id}"'
+        return [Notice("journal-behind", message, "do not recover the run: this result is the only full account of it")]
+
+    def release(self) -> None:
+        connection, self._connection, self._state = self._connection, None, None
+        if connection is not None:
+            self._claim.release(connection)
+            with suppress(sqlite3.Error):
+                connection.close()
+
+    def _fault(self, fault: JournalError, cause: Exception) -> None:
+        if not self._faulted:
+            assert self._connection is not None
+            self._faulted = True
+            with suppress(sqlite3.Error):
+                self._connection.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS_AFTER_FAULT}")
+            raise fault from cause
+
+    def _encoded_answer(self, outcome: Answered, body: Body) -> bytes | None:
+        value = outcome.result.unwrap()
+        try:
+            return None if value is None else self._codec.encode(value)
+        except Exception as error:
+            call = outcome.call
+            message = f'what the {call.role} of "{call.subject.address}" returned cannot be stored in the journal'
+            self._fault(JournalError(f"{message} ({describe(error)}); return data, such as an id or a path"), error)
+            body["lost"] = True
+            return None
+
+    def _session(self, input: object, options: RunOptions, state: State, at: float) -> Entry:
+        plan = state.run.plan
+        values = {
+            "input": input,
+            "flags": dict(options.flags),
+            "cache": {name: astuple(slot.entry, recurse=False) for name, slot in plan.slots.items() if slot.entry},
+            "mounts": {name: mount.spec.input for name, mount in mounts_given_values(plan).items()},
+        }
+        try:
+            encoded = self._codec.encode(values)
+        except Exception as error:
+            raise JournalError(
+                f"the run's input, or a flag, mount input or cached value, cannot be stored in the journal "
+                f"({describe(error)}); keep to data, and let clients reach steps by closure"
+            ) from error
+        width = state.run.settings.width
+        body = {
+            "kind": "session",
+            "at": at,
+            "script": plan.name,
+            "scope": plan.definition.rollback,
+            "on_guard_error": plan.definition.on_guard_error,
+            "cache": options.cache,
+            "width": None if width == float("inf") else width,
+            "steps": [[step.phase, step.name, step.spec.rollback is not None] for step in plan.steps],
+            "input": _INPUT_REPR.repr(input),
+        }
+        return Entry(body, encoded)
+
+    def _followed(self, body: Body, state: State, effects: Sequence[Effect]) -> Body:
+        body["intents"] = entries.intents_of(effects)
+        body["steps"] = entries.changes_of(state, self._state)
+        if state.finished:
+            body["owed"] = list(map(str, getattr(ending(state).result, "owed", ())))
+        return body
+
+    def _commit(self, new: list[Entry], state: State) -> None:
+        connection = self._connection
+        assert connection is not None
+        if len(new) == 1 and not state.finished:
+            entries.insert(connection, self._number, self._position, new[0])
+        else:
+            with transaction(connection):
+                self._write(connection, new, state)
+        self._position += len(new)
+
+    def _write(self, connection: sqlite3.Connection, new: list[Entry], state: State) -> None:
+        update = "UPDATE runs SET status = ?, ended_at = ?, error = ?, owing = ?, in_doubt = ? WHERE number = ?"
+        if not connection.execute(update, (*_standing(state), self._number)).rowcount:
+            raise sqlite3.OperationalError("the run has been pruned")
+        for offset, entry in enumerate(new):
+            entries.insert(connection, self._number, self._position + offset, entry)
+
+    def _refuse_taken_id(self, connection: sqlite3.Connection) -> None:
+        if connection.execute("SELECT 1 FROM runs WHERE run_id = ?", (self._run_id,)).fetchone():
+            raise JournalError(
+                f'{self._journal.path} already has a run "{self._run_id}"; give another run_id, or recover that run'
+            )
+
+
+def mounts_given_values(plan: AnyPlan) -> dict[str, PlannedMount]:
+    """The mounts whose input is a value, by their name and first step. Rollbacks must get that very value again."""
+    named: dict[str, PlannedMount] = {}
+    for mount in plan.program:
+        if isinstance(mount, PlannedMount) and mount.index < mount.stop:
+            name = f"{mount.address} at {plan.steps[mount.index].phase}"
+            while name in named:
+                name += " within"
+            named[name] = mount
+    return {
+        name: mount
+        for name, mount in named.items()
+        if not (callable(mount.spec.input) or isinstance(mount.spec.input, Inherited))
+    }
+
+
+def _standing(state: State) -> tuple[Any, ...]:
+    if not state.finished:
+        return "running", None, None, 0, 0
+    result = ending(state).result
+    error, owed = (result.error, result.owed) if isinstance(result, Failed) else (None, ())
+    failed = {(step.phase, step.name) for step in result.steps if step.status == "rollback-failed"}
+    owing = len(failed | {(ref.phase, ref.step) for ref in owed})
+    return result.status, time.time(), entries.error_text(error), owing, sum(step.in_doubt for step in result.steps)
