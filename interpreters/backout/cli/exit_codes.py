@@ -1,0 +1,25 @@
+"""What the process's exit code says."""
+
+from typing import Any
+
+from backout_core.errors import is_abort
+from backout_core.results import RunResult
+
+SUCCESS = 0
+FAILED = 1
+NOTHING_RAN = 2
+UNDO_OUTSTANDING = 3
+INTERRUPTED = 130
+TERMINATED = 143
+
+
+def exit_code(result: RunResult[Any], cancelled: str | None, meant_to_unwind: bool) -> int:
+    if result.ok:
+        return SUCCESS
+    if result.owed or not all(undo.ok for undo in result.rollbacks):
+        return UNDO_OUTSTANDING
+    if meant_to_unwind:
+        return SUCCESS
+    if result.status == "failed" or (cancelled is None and not is_abort(result.error)):
+        return FAILED
+    return TERMINATED if cancelled is not None and "SIGTERM" in cancelled else INTERRUPTED

@@ -1,0 +1,48 @@
+"""Results go to stdout and everything else to stderr. Neither a closed pipe nor an encoding changes the exit code."""
+
+import json
+import os
+import sys
+from contextlib import ExitStack, redirect_stdout, suppress
+from typing import TextIO
+
+from backout_core.text import printable
+
+
+def say(text: str) -> None:
+    _write(sys.stdout, text)
+
+
+def say_json(data: object) -> None:
+    say(json.dumps(data, indent=2, default=str))
+
+
+def remark(text: str, end: str = "\n") -> None:
+    _write(sys.stderr, text, end)
+
+
+def complain(message: str) -> None:
+    remark(f"backout: {printable(message)}")
+
+
+def stdout_kept_clear(wanted: bool) -> ExitStack:
+    """While open, what users' code and its child processes print goes to stderr, leaving stdout to a result."""
+    stack = ExitStack()
+    if wanted:
+        with suppress(OSError):
+            sys.stdout.flush()
+            saved = os.dup(1)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, 1)
+            os.dup2(2, 1)
+        stack.enter_context(redirect_stdout(sys.stderr))
+    return stack
+
+
+def _write(stream: TextIO, text: str, end: str = "\n") -> None:
+    encoding = stream.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
+    except BrokenPipeError:
+        # Python would flush it again on exit, and exit with 120.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,67 @@
+"""Doing a run for the command line: its options, its printed result and its exit code."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import backout
+from backout.cli import exit_codes, output
+from backout.options import Interpreter
+from backout.reporters import default_reporter
+from backout.reporters.data import result_data
+from backout_core.errors import UsageError
+from backout_core.events import CancelRequested, Event, Reporter, RunFinished
+from backout_core.results import RunResult
+from backout_core.text import counted, printable
+
+if TYPE_CHECKING:
+    from backout.journal import Journal
+
+
+class _Witness:
+    """Keeps the result of a run that ends by raising, as one does for an error in a `when`."""
+
+    result: RunResult[Any] | None = None
+    cancelled: str | None = None
+
+    def report(self, event: Event) -> None:
+        if isinstance(event, RunFinished):
+            self.result = event.result
+        elif isinstance(event, CancelRequested):
+            self.cancelled = event.reason
+
+
+def perform(work: Callable[[list[Reporter]], RunResult[Any]], as_json: bool, meant_to_unwind: bool = False) -> int:
+    witness = _Witness()
+    with output.stdout_kept_clear(as_json):
+        try:
+            result, raised = work([default_reporter(), witness]), False
+        except BaseException:
+            if witness.result is None:
+                raise
+            result, raised = witness.result, True
+    output.say_json(result_data(result)) if as_json else output.say(printable(_one_line(result)))
+    code = exit_codes.exit_code(result, witness.cancelled, meant_to_unwind)
+    return exit_codes.FAILED if raised and code == exit_codes.SUCCESS else code
+
+
+def interpreter_named(name: str) -> Interpreter:
+    interpreter: Interpreter = getattr(backout, f"{name.capitalize()}Interpreter")()
+    return interpreter
+
+
+def open_journal(options: Namespace, must_exist: bool) -> "Journal":
+    if must_exist and not Path(options.journal).expanduser().exists():
+        raise UsageError(f"there is no journal {options.journal}; check the path")
+    return backout.Journal(options.journal, codec=backout.JsonCodec() if vars(options).get("codec") == "json" else None)
+
+
+def _one_line(result: RunResult[Any]) -> str:
+    line = f"{'dry run' if result.dry_run else 'run'} {result.run_id}: {result.status}"
+    if result.ok:
+        return line
+    undone = sum(undo.ok for undo in result.rollbacks)
+    outstanding = len(result.rollbacks) - undone + len(result.owed)
+    line += f" at {result.failed_at}, {counted(undone, 'step')} {'to undo' if result.dry_run else 'undone'}"
+    return line + (f", {outstanding} not undone" if outstanding else "")

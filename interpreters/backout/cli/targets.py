@@ -1,0 +1,81 @@
+"""Loading the script that a TARGET names."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from attrs import evolve
+
+from backout_core.declarations import Scope
+from backout_core.errors import UsageError
+from backout_core.script import AnyScript, Script, with_definition
+from backout_core.text import describe, quoted
+
+T = TypeVar("T")
+
+
+def load_script(target: str) -> AnyScript:
+    return load_target(target)[0]
+
+
+def load_target(target: str) -> tuple[AnyScript, ModuleType]:
+    source, colon, name = target.rpartition(":")
+    if not (colon and source and name):
+        raise UsageError(f"the target {quoted([target])} names no script; write file.py:name or module:name")
+    module = _load_file(Path(source)) if source.endswith(".py") or "/" in source else _load_module(source)
+    if not hasattr(module, name):
+        scripts = quoted(key for key, value in vars(module).items() if isinstance(value, Script))
+        hint = f"its scripts are {scripts}" if scripts else "name a script, or a function that returns one"
+        raise UsageError(f"{source} has no {quoted([name])}; {hint}")
+    found = getattr(module, name)
+    if callable(found):
+        found = _users_code(found, f"calling {target} without arguments")
+    if not isinstance(found, Script):
+        raise UsageError(f"{target} gives a {type(found).__name__}; name a Script, or a function that returns one")
+    return found, module
+
+
+def with_scope(script: AnyScript, scope: Scope | None) -> AnyScript:
+    return script if scope is None else with_definition(script, evolve(script.definition, rollback=scope))
+
+
+def _load_module(name: str) -> ModuleType:
+    sys.path.insert(0, str(Path.cwd()))
+    return _users_code(lambda: import_module(name), f"importing {name}")
+
+
+def _load_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}; check the path")
+    path = path.resolve()
+    known = sys.modules.get(path.stem)
+    if known is not None and getattr(known, "__file__", None) == str(path):
+        return known
+    # Under the name that `import` would give it, so that a journal can find its classes again.
+    name = path.stem if known is None else f"backout_target_{path.stem}"
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    _users_code(lambda: loader.exec_module(module), f"importing {path.name}")
+    return module
+
+
+def _users_code(work: Callable[[], T], doing: str) -> T:
+    try:
+        return work()
+    except SystemExit:
+        raise UsageError(f'{doing} exited; put what runs the script under if __name__ == "__main__"') from None
+    except Exception as error:
+        ours = (str(Path(__file__).parents[1]), str(Path(sys.modules["backout_core"].__path__[0])), "<")
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
+        frames = [frame for frame in frames if frame.name != "import_module"]
+        where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        raise UsageError(f"{doing} failed{where}: {describe(error)}") from None
