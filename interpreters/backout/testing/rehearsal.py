@@ -1,0 +1,195 @@
+"""Runs a script for real, failing at each step in turn, and checks that the world comes back."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from copy import deepcopy
+from inspect import isawaitable
+from typing import Any, TypeAlias
+
+from attrs import evolve, frozen
+from returns.pipeline import is_successful
+
+from backout.awaiting import discard
+from backout.execution import Execution
+from backout.options import Request
+from backout.preparation import Prepared, prepare
+from backout.testing.findings import Finding, RehearsalError, Timeline, findings_of
+from backout.testing.observations import differences
+from backout_core.effects import TRY_ROLES, Call, Wait
+from backout_core.errors import StepFailure, UsageError
+from backout_core.outcomes import Answered, Elapsed, Outcome, UndoRequested, raised
+from backout_core.planned import PlannedStep
+from backout_core.planner import plan
+from backout_core.script import AnyScript, with_definition
+from backout_core.text import describe
+
+# The rehearsal is written once, as a generator of what it needs done: a hook called, or an effect performed.
+Chore: TypeAlias = Callable[[], object] | tuple[Execution, Call | Wait]
+Steps: TypeAlias = Generator[Chore, Any, Any]
+
+
+@frozen
+class Rehearsal:
+    """A rehearsal that found nothing. `never_ran` lists the steps that a `when` skipped, which it could not test."""
+
+    runs: int
+    never_ran: tuple[str, ...]
+
+
+def rehearse(
+    script: AnyScript,
+    input: object = None,
+    *,
+    observe: Callable[[], object],
+    setup: Callable[[], object] | None = None,
+    twice: bool = False,
+    argv: Sequence[str] = (),
+    answers: Mapping[str, object] | None = None,
+) -> Rehearsal:
+    """Run the script once for each step, failing there, and once whole and then undone.
+
+    `setup` is called before each run. After each, `observe()` must equal what it was before. With `twice`, each
+    rollback is called a second time, which must change nothing. Raises `RehearsalError`, an `AssertionError`.
+    """
+    __tracebackhide__ = True
+    with closing(_Rehearser(script, input, observe, setup, twice, argv, answers).steps()) as steps:
+        done = None
+        while not isinstance(chore := steps.send(done), Rehearsal | RehearsalError):
+            done = _do(chore)
+    if isinstance(chore, RehearsalError):
+        raise chore
+    return chore
+
+
+async def rehearse_async(
+    script: AnyScript,
+    input: object = None,
+    *,
+    observe: Callable[[], object],
+    setup: Callable[[], object] | None = None,
+    twice: bool = False,
+    argv: Sequence[str] = (),
+    answers: Mapping[str, object] | None = None,
+) -> Rehearsal:
+    """As `rehearse`, on the caller's event loop. `observe` and `setup` may be async."""
+    __tracebackhide__ = True
+    with closing(_Rehearser(script, input, observe, setup, twice, argv, answers).steps()) as steps:
+        done = None
+        while not isinstance(chore := steps.send(done), Rehearsal | RehearsalError):
+            done = await _do_async(chore)
+    if isinstance(chore, RehearsalError):
+        raise chore
+    return chore
+
+
+def _do(chore: Chore) -> object:
+    if isinstance(chore, tuple):
+        execution, effect = chore
+        return execution.perform(effect) if isinstance(effect, Call) else execution.sleep(effect)
+    if isawaitable(value := chore()):
+        discard(value)
+        raise UsageError("rehearse: observe or setup is async; use await rehearse_async(...)")
+    return value
+
+
+async def _do_async(chore: Chore) -> object:
+    import asyncio
+
+    if not isinstance(chore, tuple):
+        return await value if isawaitable(value := chore()) else value
+    execution, effect = chore
+    if isinstance(effect, Wait):
+        await asyncio.sleep(effect.seconds)
+        return Elapsed(effect, execution.now())
+    context = execution.caller.context_for(effect)
+    begun = await asyncio.to_thread(execution.begin, context)
+    return await execution.finish(context, begun) if isinstance(begun, Awaitable) else begun
+
+
+@frozen
+class _Rehearser:
+    script: AnyScript
+    input: object
+    observe: Callable[[], object]
+    setup: Callable[[], object] | None
+    twice: bool
+    argv: Sequence[str]
+    answers: Mapping[str, object] | None
+
+    def steps(self) -> Generator[Chore | Rehearsal | RehearsalError, Any, None]:
+        declared = plan(self.script)
+        script = with_definition(self.script, evolve(declared.definition, rollback="all", on_guard_error="rollback"))
+        request = Request(cache="off", argv=self.argv, handle_signals=False, silent=True, answers=self.answers)
+        found: dict[tuple[str, str], Finding] = {}
+        ran: set[int] = set()
+        for failing in [*declared.steps, None]:
+            if self.setup is not None:
+                yield self.setup
+            timeline = yield from self._run(prepare(script, self.input, request), failing)
+            ran |= timeline.before_step.keys()
+            for finding in timeline.findings:
+                found.setdefault((finding.step, finding.problem.partition(" raised ")[0]), finding)
+        if found:
+            yield RehearsalError(declared.name, list(found.values()))
+        yield Rehearsal(
+            len(declared.steps) + 1, tuple(step.address for step in declared.steps if step.index not in ran)
+        )
+
+    def _run(self, prepared: Prepared, failing: PlannedStep | None) -> Generator[Chore, Any, Timeline]:
+        scenario = "when the whole run is undone" if failing is None else f'when "{failing.address}" fails'
+        planted = StepFailure("failed on purpose, in a rehearsal")
+        timeline = Timeline(scenario, (yield from self._look()))
+        with Execution(*prepared) as execution:
+            effects, unwinding = deque(execution.start()), False
+            while True:
+                if execution.finished and execution.state.run.failure is None:
+                    effects += execution.feed(UndoRequested(execution.now()))
+                if not unwinding and execution.state.run.stage != "forward":
+                    timeline.at_unwind, unwinding = (yield from self._look()), True
+                if execution.finished:
+                    break
+                effect = effects.popleft()
+                if isinstance(effect, Call | Wait):
+                    doomed = failing is not None and effect.lane.subject.index == failing.index
+                    outcome = yield from self._perform(execution, effect, timeline, planted if doomed else None)
+                    effects += execution.feed(outcome)
+            result = execution.result()
+        timeline.findings = list(findings_of(prepared.plan, timeline, result, (yield from self._look()), planted))
+        return timeline
+
+    def _perform(
+        self, execution: Execution, effect: Call | Wait, timeline: Timeline, planted: BaseException | None
+    ) -> Generator[Chore, Any, Outcome]:
+        index = effect.lane.subject.index
+        if effect.role in TRY_ROLES and index not in timeline.before_step:
+            timeline.before_step[index] = yield from self._look()
+        if planted is not None and isinstance(effect, Wait):
+            return Elapsed(effect, execution.now())
+        if planted is not None and isinstance(effect, Call) and effect.role in TRY_ROLES:
+            return raised(effect, planted, execution.now())
+        outcome: Outcome = yield execution, effect
+        if isinstance(effect, Call) and effect.role == "rollback":
+            timeline.after_undo[index] = yield from self._look()
+            if self.twice and _error_of(outcome) is None:
+                yield from self._repeat(execution, effect, timeline)
+        return outcome
+
+    def _repeat(self, execution: Execution, call: Call, timeline: Timeline) -> Steps:
+        step, once = call.subject, timeline.after_undo[call.subject.index]
+        error = _error_of((yield execution, call))
+        timeline.after_undo[step.index] = yield from self._look()
+        changes = tuple(differences(once, timeline.after_undo[step.index]).values())
+        if error is not None or changes:
+            did = "changed the world" if error is None else f"raised {describe(error)}"
+            problem = f"its rollback is not safe to repeat: a second call {did}"
+            timeline.findings.append(Finding(step.address, problem, timeline.scenario, changes, error))
+
+    def _look(self) -> Steps:
+        return deepcopy((yield self.observe))  # observe may return the very thing that the steps go on to change.
+
+
+def _error_of(outcome: Outcome) -> BaseException | None:
+    if isinstance(outcome, Answered):
+        return None if is_successful(outcome.result) else outcome.result.failure()
+    return getattr(outcome, "error", None)
