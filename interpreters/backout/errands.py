@@ -29,7 +29,7 @@ def see_through(errand: Errand[T], signal: CancelToken) -> T:
         if not outcome.cancel():
             wait([outcome])
         raise
-    return outcome.result()
+    return _value_of(outcome)
 
 
 async def see_through_async(errand: Errand[T], signal: CancelToken) -> T:
@@ -54,6 +54,12 @@ async def see_through_async(errand: Errand[T], signal: CancelToken) -> T:
     except BaseException:
         stop.cancel("interrupted")
         raise
+    return _value_of(outcome)
+
+
+def _value_of(outcome: Future[T]) -> T:
+    if (error := outcome.exception()) is not None:
+        raise error  # Not through `result`, whose frames would clutter the traceback.
     return outcome.result()
 
 

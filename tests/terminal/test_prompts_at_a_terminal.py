@@ -100,6 +100,7 @@ def test_ctrl_c_or_the_end_of_input_at_a_prompt_aborts_the_run_and_unwinds(on_te
     session.type(key)
     assert session.finish() == 0
     assert f'{cause} at prompt "Which?"' in session.everything
+    assert session.everything.count('File "') == 1
     assert session.visible.endswith("aborted PromptCancelledError ['rolled-back', 'failed']")
     assert session.restored
 

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from backout import CancelToken, Retry, Script, UsageError, dry_run, run
+from backout import CancelToken, Journal, Retry, Script, UsageError, dry_run, run, undo
 from backout.reporters import JsonLinesReporter, LiveReporter, LoggingReporter, OpenTelemetryReporter, PlainReporter
 from backout.reporters.data import result_data
 from engines import Boom, Events, codes, fail, nothing, raising, started
@@ -75,6 +75,15 @@ def test_a_dry_run_never_claims_to_have_done_anything(capsys):
     assert not re.search(r"^(  ok|  undone|Undone)", err, re.MULTILINE)
 
 
+@pytest.mark.parametrize(("rollback", "ending"), [(nothing, "finished"), (fail, "ended incomplete")])
+def test_undoing_a_run_that_succeeded_is_not_reported_as_a_failure_of_a_step(tmp_path, capsys, rollback, ending):
+    script, journal = Script("s").add_step("a", nothing, rollback=rollback), Journal(tmp_path / "journal.db")
+    undo(script, journal, run(script, journal=journal, silent=True).run_id)
+    err = capsys.readouterr().err
+    assert f"s: the requested undo {ending} after" in err
+    assert "abort" not in err.lower()
+
+
 def test_the_summary_shortens_what_was_undone_but_never_what_is_owed(capsys, log):
     token = CancelToken()
     script = started(log, *(f"early {n}" for n in range(60)))
@@ -128,6 +137,17 @@ def test_a_closed_pipe_changes_neither_the_unwind_nor_the_exit_status(program):
     assert (finished.returncode, finished.stdout) == (0, "True reporter-fault\n")
 
 
+def test_a_stderr_that_only_claims_to_be_a_terminal_gets_plain_lines(monkeypatch):
+    class Pretender(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stderr", Pretender())
+    run(Script("s").add_step("only", nothing), reporter=LiveReporter())
+    assert "ok      only" in sys.stderr.getvalue()
+
+
 def test_an_ascii_stream_gets_escapes():
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
     assert not run(Script("s").add_step("café", nothing), reporter=PlainReporter(stream)).warnings
@@ -157,7 +177,7 @@ def test_one_json_lines_reporter_tells_nested_runs_apart():
 def test_a_result_as_data_has_the_same_keys_however_the_run_ended():
     failed = json.loads(json.dumps(result_data(run(release(), silent=True))))
     assert failed["failed_at"] == {"phase": "Verify", "step": "check"}
-    assert [(undo["step"], undo["ok"]) for undo in failed["rollbacks"]] == [("upload", True), ("tag", False)]
+    assert [(entry["step"], entry["ok"]) for entry in failed["rollbacks"]] == [("upload", True), ("tag", False)]
     assert failed["left"] == [{"phase": "Main", "step": "announce", "reason": "no-rollback"}]
     assert result_data(run(Script("s").add_step("a", nothing), silent=True)).keys() == failed.keys()
 

@@ -24,7 +24,8 @@ class LineCatcher:
     def write(self, text: str) -> int:
         if not self._catching:  # Somebody kept hold of it.
             return self.original.write(text)
-        lines, newline, rest = (self._unfinished.pop(get_ident(), "") + text).rpartition("\n")
+        lines, newline, rest = (self._unfinished.get(get_ident(), "") + text).rpartition("\n")
+        self._unfinished.pop(get_ident(), None)
         if rest := rest[max(rest.rfind("\r", 0, -1), 0) :]:  # Only the last state of a line that redraws itself.
             self._unfinished[get_ident()] = rest
         if newline:

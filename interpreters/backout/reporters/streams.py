@@ -16,8 +16,8 @@ def checked_stream(reporter: object, stream: TextIO | None) -> TextIO | None:
 
 def is_terminal(stream: TextIO | None) -> bool:
     try:
-        return stream is not None and stream.isatty()
-    except (AttributeError, ValueError):  # A stand-in that only writes, or a closed file.
+        return stream is not None and stream.isatty() and os.isatty(stream.fileno())
+    except (AttributeError, OSError, ValueError):  # A stand-in, such as IDLE's, or a closed file.
         return False
 
 

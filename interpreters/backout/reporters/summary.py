@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 from backout.reporters.tracebacks import traceback_text
-from backout.reporters.wording import duration, lines_of
+from backout.reporters.wording import duration, lines_of, undone_on_request
 from backout_core.results import Failed, RunResult
 from backout_core.text import counted, describe, printable
 
@@ -20,7 +20,11 @@ def summary(script: str, result: RunResult[Any]) -> list[Line]:
     """The lines are safe to print. What needs a person comes last, where it stays on the screen."""
     name = f"Dry run of {script}" if result.dry_run else script
     lines: list[Line]
-    if isinstance(result, Failed):
+    if isinstance(result, Failed) and undone_on_request(result.error):
+        whole = not result.owed and all(undo.ok for undo in result.rollbacks)
+        ending = f"{'finished' if whole else 'ended incomplete'} after {duration(result.duration)}"
+        lines = [("good" if whole else "bad", f"{name}: the requested undo {ending}"), *_unwind(result)]
+    elif isinstance(result, Failed):
         verb = "was aborted" if result.status == "aborted" else "failed"
         lines = [("bad", f"{name} {verb} at {result.failed_at} after {duration(result.duration)}")]
         lines += [*_errors(result), *_unwind(result)]

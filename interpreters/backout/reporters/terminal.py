@@ -1,7 +1,7 @@
 """The process's terminal, which all runs, their prompts and the program's own output share.
 
 Between writes the cursor rests, visible, on an empty line above the frame. So no mode is left to restore if the
-process is killed, and output that cannot be caught, such as a child process's, is never erased.
+process is killed, and output that cannot be caught, such as a child process's, is not erased by the next frame.
 """
 
 import os

@@ -1,5 +1,6 @@
 """Phrases that the reporters share."""
 
+from backout_core.errors import ScriptAbortedError
 from backout_core.events import RetryScheduled, RunStarted
 from backout_core.text import counted, printable
 
@@ -24,6 +25,11 @@ def opening(event: RunStarted) -> str:
     settled = f", {len(event.earlier)} settled earlier" if event.earlier else ""
     steps = f"{event.plan.name}: {counted(len(event.plan.steps), 'step')}{settled}"
     return f"{steps} (dry run: no step is called)" if event.dry_run else steps
+
+
+def undone_on_request(error: BaseException) -> bool:
+    """`undo` gives a run that succeeded an error, though nothing went wrong."""
+    return isinstance(error, ScriptAbortedError) and error.args == ("the run was undone on request",)
 
 
 def next_try(event: RetryScheduled) -> str:

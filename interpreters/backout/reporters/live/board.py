@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 from attrs import Factory, define
 
-from backout.reporters.wording import lines_of
+from backout.reporters.wording import lines_of, undone_on_request
 from backout_core import events
 from backout_core.results import Failed, StepRef, StepReport, StepStatus
 from backout_core.text import describe
@@ -95,7 +95,8 @@ class Board:
                 if activity := self._rows[phase, step].activity:
                     activity.retry_at = now + delay
             case events.UnwindStarted(error, failed_at, undo):
-                self.failure, self.to_undo = (failed_at, describe(error)), len(undo)
+                self.failure = None if undone_on_request(error) else (failed_at, describe(error))
+                self.to_undo = len(undo)
                 for ref in undo:
                     self._move(self._rows[ref.phase, ref.step], "to-undo")
             case events.RollbackFinished(report, duration):
