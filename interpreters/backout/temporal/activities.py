@@ -81,9 +81,10 @@ class Activities:
         if name not in self._shapes:
             return f"the worker has no script {quoted([name])}, only {quoted(self._shapes)}"
         # Asked for, and not sent with each call, because a shape can be large.
+        patience = info.heartbeat_timeout and info.heartbeat_timeout / 2
         with suppress(Exception):
             handle = activity.client().get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
-            shape = received(await handle.query("shape", result_type=RawValue))
+            shape = received(await handle.query("shape", result_type=RawValue, rpc_timeout=patience))
             found = limits.clipped(difference(shape, self._shapes[name]), limits.ERROR_TEXT)
             return f"the worker's script {quoted([name])} is not the run's: {found}"
         return f"the worker's script {quoted([name])} is not the run's"

@@ -32,7 +32,6 @@ _ONE_TRY = RetryPolicy(maximum_attempts=1)
 _MOST_LOSSES = 5
 # Before anything has run, a refusal ends the run. A few tries give a mixed fleet its chance.
 _MOST_EARLY_REFUSALS = 4
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 60.0
 
 Message = Callable[[], object]
 
@@ -245,7 +244,8 @@ class Driver:
         else:
             if self._anything_ran:
                 self._warn("script-mismatch", why, "the run waits for a worker that has its script")
-            pause = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(flight.refusals, 20))
+            # Soon ten seconds, then slowly more, so that days of waiting fit in the history.
+            pause = min(0.05 * 2 ** min(flight.refusals, 10), 10 + flight.refusals / 10)
             self._after(pause, "waiting for a worker with the run's script", partial(self._grounded.append, flight))
 
     def _warn(self, code: str, message: str, remedy: str) -> None:

@@ -22,8 +22,14 @@ class RemoteError(BackoutError):
     message: str
     traceback: str
 
+    # It may derive from the original's class, whose methods would look for attributes that did not arrive.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
     def __str__(self) -> str:
         return self.message
+
+    def __repr__(self) -> str:
+        return f"RemoteError({self.type_name!r}, {self.message!r})"
 
 
 class RemoteTraceback(Exception):

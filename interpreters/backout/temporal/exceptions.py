@@ -114,14 +114,17 @@ def _restored(data: Packed, sealer: Sealer) -> BaseException | None:
 def _remote(data: Packed) -> BaseException:
     """It also derives from the nearest class that is loaded here, so that `isinstance` in a `retry_if` holds."""
     name = _short_name(data)
-    error: RemoteError = type(name, (RemoteError,), {"__module__": RemoteError.__module__})()
+    members = {
+        "__module__": RemoteError.__module__,
+        "type_name": ".".join(data["classes"][0]),
+        "message": data["message"],
+        "traceback": data.get("traceback", ""),
+    }
+    error: BaseException = type(name, (RemoteError,), members)(data["message"])
     for kind in filter(None, (_loaded_class(*names) for names in data["classes"])):
-        with suppress(Exception):  # Not every class can be derived from, or made without arguments.
-            error = _builtin_base(kind).__new__(type(name, (RemoteError, kind), {"__module__": RemoteError.__module__}))
+        with suppress(Exception):  # Not every class can be derived from, or made from a message.
+            error = _builtin_base(kind).__new__(type(name, (RemoteError, kind), members), data["message"])
             break
-    vars(error).update(
-        type_name=".".join(data["classes"][0]), message=data["message"], traceback=data.get("traceback", "")
-    )
     return error
 
 

@@ -29,23 +29,30 @@ from backout_core.machine import Ending
 from backout_core.text import quoted
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.1, 1.0
+_PATIENCE_ONCE_ABANDONED = 3.0
 
 
 class Follower:
     """`patience` is how long the run may be without a worker. Only the caller that `owns` it may withdraw it."""
 
     def __init__(
-        self, client: Client, handle: WorkflowHandle[Any, Any], caller: Caller, sealer: Sealer, patience: float
+        self,
+        client: Client,
+        handle: WorkflowHandle[Any, Any],
+        caller: Caller,
+        sealer: Sealer,
+        patience: float,
+        owns: bool,
     ) -> None:
         self._client, self._handle, self._caller, self._sealer = client, handle, caller, sealer
-        self._patience = patience
+        self._patience, self._owns = patience, owns
         self._run = f"run {quoted([handle.id])}"
         self._loop = asyncio.get_running_loop()
         self._relay = Relay(caller, sealer)
 
-    async def ending(self, owns: bool) -> Ending:
+    async def ending(self) -> Ending:
         try:
-            return await self._ending_from(await self._wait(owns))
+            return await self._ending_from(await self._wait())
         except (RPCError, WorkflowQueryFailedError) as error:
             if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
                 raise TemporalError(
@@ -57,9 +64,9 @@ class Follower:
     def _come_back(self) -> str:
         return f"the run is not stopped, and result(script, {self._handle.id!r}) on the interpreter gets its result"
 
-    async def _wait(self, owns: bool) -> Closing:
+    async def _wait(self) -> Closing:
         closing = asyncio.create_task(self._closing())
-        tasks: list[asyncio.Task[Any]] = [closing, *map(asyncio.create_task, (self._watch(owns), self._pass_on()))]
+        tasks: list[asyncio.Task[Any]] = [closing, *map(asyncio.create_task, (self._watch(), self._pass_on()))]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             result: Closing = (closing if closing in done else done.pop()).result()
@@ -83,7 +90,7 @@ class Follower:
         return closing
 
     async def _pass_on(self) -> None:
-        """Tell the workflow when the run's token is cancelled or abandoned. Ends only if that fails."""
+        """Tell the workflow when the run's token is cancelled or abandoned. Ends only by raising."""
         stopper = self._caller.stopper
         orders: asyncio.Queue[tuple[str, list[str]]] = asyncio.Queue()
 
@@ -98,6 +105,9 @@ class Follower:
             while True:
                 signal, arguments = await orders.get()
                 await self._signal(signal, arguments)
+                if signal == "abandon":  # Whoever presses Ctrl-C twice will not wait long for a worker.
+                    self._patience = min(self._patience, _PATIENCE_ONCE_ABANDONED)
+                    await self._watch(tell=False)
         finally:
             for withdraw in links:
                 withdraw()
@@ -109,9 +119,9 @@ class Follower:
             if error.status != RPCStatusCode.NOT_FOUND:  # Else it has just ended.
                 raise
 
-    async def _watch(self, owns: bool) -> None:
+    async def _watch(self, tell: bool = True) -> None:
         """Only a worker can answer a query, so asking for news also shows that there is one. Ends only by raising."""
-        watched = bool(self._caller.options.reporters)
+        watched = tell and bool(self._caller.options.reporters)
         answered = accepted = self._loop.time()
         pause = _SHORTEST_POLL if watched else self._patience / 4
         while True:
@@ -120,7 +130,7 @@ class Follower:
                 news = await self._poll() if watched else await self._news(None)
             except (RPCError, WorkflowQueryFailedError) as error:
                 if self._loop.time() - answered >= self._patience:
-                    raise await self._unattended(owns, error) from error
+                    raise await self._unattended(error) from error
                 continue
             answered = self._loop.time()
             if news["refused"] is None:
@@ -151,10 +161,10 @@ class Follower:
                         self._relay.preview(remarks)
         return news
 
-    async def _unattended(self, owns: bool, cause: Exception) -> TemporalError:
+    async def _unattended(self, cause: Exception) -> TemporalError:
         queue = (await self._handle.describe()).task_queue
         problem = f"no worker on task queue {quoted([queue])} has answered for {self._patience:g}s"
-        if owns and await self._withdrawn():
+        if self._owns and await self._withdrawn():
             return TemporalError(f"{problem}, so {self._run} was withdrawn and nothing ran; start a worker")
         return TemporalError(f"{problem} ({one_line(cause)}); start one; {self._come_back}")
 

@@ -117,7 +117,7 @@ class TemporalInterpreter:
         prepared = await asyncio.to_thread(prepare, script_or_plan, input, request)
         if prepared.options.aborted_by is not None:
             raise prepared.options.aborted_by
-        return (await self._start(self._order(prepared, None))).id
+        return (await self._start(self._order(prepared, None), prepared.plan)).id
 
     def result(
         self,
@@ -155,8 +155,8 @@ class TemporalInterpreter:
         with Execution(plan, None, settled(request)) as execution:
             client = await self._client()
             handle: WorkflowHandle[Any, Any] = client.get_workflow_handle(run_id, result_type=RawValue)
-            follower = Follower(client, handle, execution.caller, self._sealer, self._worker_timeout)
-            return conclude(await follower.ending(owns=False), execution.caller, execution._handed_back)
+            follower = Follower(client, handle, execution.caller, self._sealer, self._worker_timeout, owns=False)
+            return conclude(await follower.ending(), execution.caller, execution._handed_back)
 
     def _order(self, prepared: Prepared, cancelled: str | None) -> Order:
         reason = cancelled and limits.clipped(cancelled, limits.ERROR_TEXT)
@@ -171,18 +171,19 @@ class TemporalInterpreter:
         client, stopper = await self._client(), execution.caller.stopper
         if stopper.cancelled:  # While connecting.
             order["cancelled"] = limits.clipped(reason_of(stopper), limits.ERROR_TEXT)
-        follower = Follower(client, await self._start(order), execution.caller, self._sealer, self._worker_timeout)
-        return await follower.ending(owns=True)
+        handle = await self._start(order, execution.caller.plan)
+        return await Follower(client, handle, execution.caller, self._sealer, self._worker_timeout, owns=True).ending()
 
-    async def _start(self, order: Order) -> WorkflowHandle[Any, Any]:
+    async def _start(self, order: Order, plan: AnyPlan) -> WorkflowHandle[Any, Any]:
         client, run_id = await self._client(), order["common"]["run_id"]
         try:
             return await client.start_workflow(
-                limits.clipped(order["common"]["script"], limits.NAME),
+                limits.clipped(plan.name, limits.NAME),
                 sent(order),
                 id=run_id,
                 task_queue=self._task_queue,
                 result_type=RawValue,
+                static_details=f"```\n{limits.clipped(str(plan), limits.DETAILS)}\n```",
                 # A second run with the id would have the same idempotency keys.
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             )

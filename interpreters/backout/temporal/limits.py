@@ -9,13 +9,15 @@ ERROR_STATE = 16_000
 ERROR_CAUSES = 3
 PAYLOAD = 2_060_000
 
-# The log lines and progress of one call.
+# The log lines and progress of one call, and the number of its warnings.
 REMARKS = 32_000
+WARNINGS = 20
 # One part of an ending, or one batch of events.
 PAGE = 1_000_000
 # All that one workflow task schedules goes in one message of at most 4 MiB.
 TASK = 3_000_000
 NAME = 200
+DETAILS = 10_000
 WIDTH = 32
 
 # At 50 MiB or 51,200 events the server terminates a workflow, and nothing is undone. A run stops going forward while

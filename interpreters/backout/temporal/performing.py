@@ -7,10 +7,13 @@ from contextvars import copy_context
 from datetime import timedelta
 from threading import Thread
 
+from attrs import evolve
 from temporalio import activity
 from temporalio.common import RawValue
 
 from backout.execution import Execution
+from backout.temporal import limits
+from backout.temporal.limits import clipped
 from backout.temporal.messages import SECRET, PackedStop, Reply, Request, Verdict, received, sent
 from backout.temporal.remarks import Remarks
 from backout.temporal.replies import verdict_of
@@ -60,7 +63,8 @@ class Performance:
         if remarks := [*secrets, *self._remarks.kept()]:
             reply["remarks"] = remarks
         if warnings := self._execution.caller.warnings:
-            reply["warnings"] = pack_report(list(dict.fromkeys(warnings))[:20])
+            first = list(dict.fromkeys(warnings))[: limits.WARNINGS]
+            reply["warnings"] = pack_report([evolve(w, message=clipped(w.message, limits.ERROR_TEXT)) for w in first])
         return reply
 
     def _begin(self) -> None:

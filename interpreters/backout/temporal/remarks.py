@@ -8,7 +8,7 @@ from attrs import evolve
 from backout.temporal import limits
 from backout.temporal.messages import Tagged, size_of
 from backout.temporal.reports import pack_report
-from backout_core.events import Event, Logged, Progressed
+from backout_core.events import Annotated, Event, Logged, Progressed
 
 
 class Remarks:
@@ -19,7 +19,7 @@ class Remarks:
         self._lock = Lock()
         self._kept: deque[tuple[Event, Tagged, int]] = deque()
         self._size = self._count = 0
-        self._last_dropped: Logged | None = None
+        self._gap: Logged | None = None
 
     def report(self, event: Event) -> None:
         if isinstance(event, Logged):
@@ -34,16 +34,13 @@ class Remarks:
             while self._size > limits.REMARKS:
                 dropped, _, size = self._kept.popleft()
                 self._size -= size
-                if isinstance(dropped, Logged):
-                    self._last_dropped = dropped
+                if isinstance(dropped, Logged | Annotated):
+                    self._gap = Logged(dropped.phase, dropped.step, "warn", "some of what this step said was left out")
 
     def kept(self) -> list[Tagged]:
         with self._lock:
             kept = [tagged for _, tagged, _ in self._kept]
-            if self._last_dropped is None:
-                return kept
-            gap = evolve(self._last_dropped, level="warn", message="some log lines of this step were left out")
-            return [(f"{self._activity_id}.0", pack_report(gap)), *kept]
+            return kept if self._gap is None else [(f"{self._activity_id}.0", pack_report(self._gap)), *kept]
 
 
 def _supersedes(event: Event, former: Event) -> bool:
