@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from inspect import isawaitable
-from typing import Any, get_origin
+from typing import Any, NewType, get_origin
 
 from cattrs.errors import ClassValidationError, ForbiddenExtraKeysError, IterableValidationError
 from returns.pipeline import is_successful
@@ -17,7 +17,7 @@ from backout_core.text import describe, message_of
 def parse(schema: Any, value: object, subject: str) -> object:
     """The value as the schema makes it. Raises `SchemaValidationError`, which lists every bad field."""
     try:
-        if isinstance(schema, type) or get_origin(schema) is not None:
+        if isinstance(schema, type | NewType) or get_origin(schema) is not None:
             return converter.structure(value, schema)
         parsed = schema(value)
         if isawaitable(parsed):

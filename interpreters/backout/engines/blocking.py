@@ -8,7 +8,7 @@ from typing import Any
 from attrs import field, frozen
 
 from backout.awaiting import in_running_loop, refuse_async_callables
-from backout.engines.dispatcher import Dispatcher, Flight
+from backout.engines.dispatcher import SIGNAL_LATENCY, Dispatcher, Flight
 from backout.options import RunOptions
 from backout_core.effects import Call, Wait
 from backout_core.errors import UsageError
@@ -44,6 +44,7 @@ class _Blocking(Dispatcher):
     def run(self, inline: bool) -> RunResult[Any]:
         if in_running_loop():
             refuse_async_callables(self.execution.caller.plan)
+        self.longest_wait = SIGNAL_LATENCY  # For the host's own signal handlers too.
         with self.execution as execution:
             self.effects.extend(execution.start())
             try:

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 # How long a finished run waits for a try that was told to stop, to learn what it raised and to leave no thread.
 _LINGER = 0.02
-_LONGEST_WAIT = 3600.0
+# A signal that lands just before a wait begins, or on another thread, is handled only once that wait is over.
+SIGNAL_LATENCY = 0.05
 
 # Runs on the dispatcher's thread, on behalf of another.
 Message = Callable[[], Outcome | None]
@@ -59,6 +60,7 @@ class Dispatcher:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.tasks: dict[asyncio.Task[None], Flight] = {}
         self.timers: list[tuple[float, int, Flight | Wait]] = []
+        self.longest_wait = SIGNAL_LATENCY if options.handle_signals else 3600.0
         self._order = count()
         self._sleeper: asyncio.Future[None] | None = None
 
@@ -144,8 +146,8 @@ class Dispatcher:
     def patience(self) -> float:
         """How long to wait for a message."""
         if not self.timers:
-            return _LONGEST_WAIT
-        return min(_LONGEST_WAIT, max(0.0, self.timers[0][0] - self.execution.now()))
+            return self.longest_wait
+        return min(self.longest_wait, max(0.0, self.timers[0][0] - self.execution.now()))
 
     async def sleep(self, seconds: float) -> None:
         """Let the loop run until there is a message."""

@@ -1,0 +1,67 @@
+import sys
+
+import pytest
+
+from backout import FlagError, MissingFlagValueError, Script, UnknownFlagError, run
+
+FLAGGED = (
+    Script("deploy")
+    .define_flag("target_env", short="e", default="dev", choices=["dev", "prod"], help="100% of where")
+    .define_flag("replicas", default=1)
+    .define_flag("wait", boolean=True, default=True)
+    .define_flag("no_cache", type=bool)
+    .define_flag("tag", long="image-tag", type=str.upper)
+    .add_step("read flags", lambda s: s.flags)
+)
+DEFAULTS = {"target_env": "dev", "replicas": 1, "wait": True, "no_cache": False, "tag": None}
+
+
+@pytest.mark.parametrize(
+    ("argv", "changed"),
+    [
+        ([], {}),
+        (["--target-env", "prod"], {"target_env": "prod"}),
+        (["--target-env=prod", "--replicas", "3"], {"target_env": "prod", "replicas": 3}),
+        (["-e", "prod", "--no-wait", "--no-cache"], {"target_env": "prod", "wait": False, "no_cache": True}),
+        (["--image-tag", "v1"], {"tag": "V1"}),
+    ],
+)
+def test_flags_are_parsed_by_name(argv, changed):
+    assert run(FLAGGED, argv=argv, silent=True).ctx == DEFAULTS | changed
+
+
+@pytest.mark.parametrize(
+    ("argv", "kind", "hint"),
+    [
+        (["--replica=2"], UnknownFlagError, "did you mean --replicas"),
+        (["--tar", "prod"], UnknownFlagError, "did you mean --target-env"),
+        (["stray"], UnknownFlagError, "the flags are"),
+        (["--replicas"], MissingFlagValueError, "--replicas needs a value"),
+        (["-e", "--wait"], MissingFlagValueError, "--target-env needs a value"),
+        (["--replicas", "many"], FlagError, "invalid int value"),
+        (["-e", "qa"], FlagError, "invalid choice"),
+        (["--wait=false"], FlagError, "--wait"),
+    ],
+)
+def test_bad_flags_are_raised_before_any_step(argv, kind, hint, log):
+    with pytest.raises(kind, match=hint):
+        run(FLAGGED.add_step("work", log.append), argv=argv, silent=True)
+    assert log == []
+
+
+def test_help_shows_the_flags_and_the_outline(capsys):
+    with pytest.raises(SystemExit) as caught:
+        run(FLAGGED, argv=["--help"])
+    shown = capsys.readouterr().out
+    assert caught.value.code == 0 and "100% of where (default: dev)" in shown and "    read flags" in shown
+
+
+def test_only_a_script_that_defines_flags_looks_at_the_process_arguments(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["program", "--replicas=2"])
+    assert run(FLAGGED, silent=True).ctx["replicas"] == 2
+    assert run(Script("host").use(FLAGGED), silent=True).ctx == {}
+
+
+def test_flags_are_read_only():
+    result = run(FLAGGED.add_step("write", lambda s: s.flags.update(tag=1)), argv=[], silent=True)
+    assert isinstance(result.error, AttributeError)
