@@ -22,7 +22,7 @@ class Finding:
     error: BaseException | None = field(default=None, eq=False)
 
     def __str__(self) -> str:
-        lines = [f'"{self.step}": {self.problem}, {self.scenario}', *(f"    {detail}" for detail in self.details)]
+        lines = [f'"{self.step}": {self.problem}, {self.scenario}', *(f"      {detail}" for detail in self.details)]
         return "\n".join(map(printable, lines))
 
 

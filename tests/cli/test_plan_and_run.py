@@ -1,0 +1,142 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import backout
+from backout.cli import inputs
+
+
+@pytest.mark.parametrize("target", ["deploy.py:script", "deploy:script", "./deploy.py:build"])
+def test_plan_shows_the_order_and_what_each_failure_would_undo(cli, trace, target):
+    done = cli("plan", target)
+    assert done.code == 0 and trace() == [] and done.out.startswith("Plan for deploy")
+    assert "If Main::boot fails:\n  nothing to undo\n\nIf Main::check fails:\n  undo   Main::boot\n" in done.out
+
+
+def test_plan_as_json_and_as_mermaid(cli):
+    data = json.loads(
+        cli("plan", "deploy.py:script", "--format", "json", "--fail-at", "check", "--rollback", "none").out
+    )
+    assert [step["action"] for step in data["steps"]] == ["run", "conditional"]
+    left = [{"phase": "Main", "step": "boot", "reason": "out-of-scope"}]
+    assert data["if_fails"] == [{"failed_at": {"phase": "Main", "step": "check"}, "undo": [], "left": left}]
+    assert "s1 -. undo .-> s0" in cli("plan", "deploy.py:script", "--format=mermaid", "--fail-at", "check").out
+
+
+@pytest.mark.parametrize("interpreter", ["sync", "threaded", "async"])
+@pytest.mark.parametrize(("fault", "code"), [("", 0), ("yes", 1), ("exit", 1), ("2", 130), ("15", 143)])
+def test_the_exit_code_says_how_the_run_ended(cli, trace, interpreter, fault, code):
+    done = cli("run", "deploy.py:script", "--interpreter", interpreter, "--", f"--fault={fault}")
+    assert done.code == code and trace() == ["check None", *["destroy web"] * bool(code)]
+    assert "\x1b" not in done.out + done.err and "boot" in done.err and "boot" not in done.out
+
+
+def test_an_undo_that_failed_exits_with_3_and_an_error_in_a_when_with_1(cli, project):
+    assert cli("run", "deploy.py:script", "--", "--fault", "guard").code == 1
+    (project / "stuck").touch()
+    done = cli("run", "deploy.py:script", "--run-id", "r", "--", "--fault", "yes")
+    assert done.code == 3 and done.out.endswith("run r: failed at Main::check, 0 steps undone, 1 not undone\n")
+
+
+def test_with_json_stdout_holds_the_result_alone_and_no_secret(cli):
+    done = cli("run", "deploy.py:script", "--json", "--", "--fault", "secret")
+    assert (
+        json.loads(done.out)["status"] == "failed" and "checking" in done.err and "hunter2" not in done.out + done.err
+    )
+
+
+def test_a_dry_run_does_no_work_and_makes_no_journal(cli, trace, project):
+    done = cli("run", "deploy.py:script", "--dry-run", "--fail-at", "check", "--journal", "runs.db")
+    assert done.code == 1 and "1 step to undo" in done.out and trace() == [] and not (project / "runs.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("argv", "cause"),
+    [
+        ("", "required: COMMAND"),
+        ("rnu", "invalid choice"),
+        ("run deploy.py", "write file.py:name"),
+        ("run missing.py:script", "there is no file"),
+        ("run missing:script", "No module named"),
+        ("run deploy.py:scirpt", 'its scripts are "script", "plain"'),
+        ("run deploy.py:os", "gives a module"),
+        ("run deploy.py:needs_argument", "without arguments"),
+        ("run broken.py:script", "broken.py:1: ZeroDivisionError"),
+        ("run exits.py:script", "__main__"),
+        ("plan deploy.py:script --fail-at chek", 'did you mean "check"'),
+        ("plan deploy.py:script -- --fault", "takes no script flags"),
+        ("run deploy.py:script --fail-at check", "add --dry-run"),
+        ("run deploy.py:script --dry", "did you mean --dry-run"),
+        ("run deploy.py:script --fault yes", "go after --"),
+        ("run deploy.py:script -- --falt", "did you mean --fault"),
+        ("run deploy.py:plain -- --dry-run", "unknown flag"),
+        ("run deploy.py:script --input {name:1}", "not valid JSON"),
+        ("run deploy.py:script --input @missing.json", "No such file"),
+        ("run deploy.py:script --input @.", "Is a directory"),
+        ('run deploy.py:typed --input {"name":1}', "name: expected str"),
+        ("runs --journal missing.db", "there is no journal"),
+        ("run deploy.py:script --journal deploy.py", "no backout journal"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_nothing_runs(cli, trace, project, argv, cause):
+    (project / "broken.py").write_text("1 / 0")
+    (project / "exits.py").write_text("raise SystemExit(0)")
+    done = cli(*argv.split())
+    (line,) = done.err.replace("importing\n", "").splitlines()
+    assert done.code == 2 and cause in line and trace() == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(("name", "text"), [("in.json", '{\n"name": "é"\n}\n'), ("in.TOML", '# note\nname = "é"\n')])
+def test_an_input_file_reads_the_same_however_it_was_saved(project, encoding, newline, name, text):
+    (project / name).write_text(text, encoding=encoding, newline=newline)
+    assert inputs.read_input(f"@{name}") == {"name": "é"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("in.json", b" " * (inputs.MAX_BYTES + 1), "above 16 MB"),
+        ("in.json", b"[" * 1_000_000, "levels deep"),
+        ("in.json", b"[" * 101 + b"]" * 101, "levels deep"),
+        ("in.toml", b"a = " + b"[" * 1_000_000, "levels deep"),
+        ("in.toml", b"a." * 1_000_000 + b"a = 1", "levels deep"),
+        ("in.toml", b'name = "\xe9"', "save it as UTF-8"),
+        ("in.json", b'{"a": 1, "a": 2}', "given twice"),
+        ("in.json", b"NaN", "not a number"),
+        ("in.json", b"", "not valid JSON"),
+    ],
+    ids=range(9),
+)
+def test_an_input_file_past_a_limit_or_in_doubt_is_refused(project, name, content, cause):
+    (project / name).write_bytes(content)
+    with pytest.raises(backout.UsageError, match=cause):
+        inputs.read_input(f"@{name}")
+
+
+def test_main_gives_a_file_the_options_of_run_beside_its_flags(log, capsys):
+    script = backout.Script("s").define_flag("env").define_flag("json", boolean=True)
+    script = script.add_step("a", lambda s: log.append((s.input, dict(s.flags))))
+    codes = []
+    for argv in ([], ["--env", "prod", "--input", "[1]", "--json"], ["--dry-run"], ["--help"], ["--evn"]):
+        with pytest.raises(SystemExit) as exit:
+            backout.main(script, "default", argv=argv)
+        codes.append(exit.value.code)
+    assert codes == [0, 0, 0, 0, 2]
+    assert log == [("default", {"env": None, "json": False}), ([1], {"env": "prod", "json": True})]
+    out, err = capsys.readouterr()
+    assert "--env ENV" in out and "--dry-run" in out and "did you mean --env" in err
+
+
+def test_a_closed_pipe_and_an_ascii_terminal_change_neither_the_unwind_nor_the_exit_code(project, trace):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "backout", "run", "deploy.py:script", "--run-id", "é", "--", "--fault", "yes"]
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONUNBUFFERED"}
+    done = subprocess.run(command, stdout=writer, stderr=writer, env=environment | {"PYTHONIOENCODING": "ascii"})
+    os.close(writer)
+    assert done.returncode == 1 and trace() == ["check None", "destroy web"]

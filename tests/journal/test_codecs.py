@@ -1,0 +1,89 @@
+import enum
+import json
+from collections import OrderedDict, defaultdict, deque
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import attrs
+import pydantic
+import pytest
+
+from backout import JsonCodec, Unchanged, UsageError
+from backout.json_values import first_difference
+
+
+class Colour(enum.Enum):
+    RED = (1, 2)
+
+
+class Pair(NamedTuple):
+    left: date
+    right: tuple
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    pair: Pair
+
+
+@attrs.frozen
+class Doubling:
+    _number: int = attrs.field(converter=lambda number: number * 2)
+
+
+class Model(pydantic.BaseModel):
+    day: date
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [None, True, 1, 1.0, "\ud800é", 10**30, float("inf"), b"\xff"],
+        {"$type": "tuple", "value": []},
+        {1: (2,), (3,): {4}, None: frozenset({5})},
+        [OrderedDict(a=1), deque([1], 3), Decimal("1.10"), UUID(int=1), Path("a"), PureWindowsPath("C:/a")],
+        [
+            datetime(2030, 1, 2, tzinfo=UTC),
+            datetime(2030, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("UTC")),
+            time(1),
+            timedelta(1, 2, 3),
+        ],
+        Unchanged([Colour.RED, Server("a", Pair(date(2030, 1, 2), ())), Doubling(1), Model(day=date(2030, 1, 2))]),
+    ],
+    ids=range(6),
+)
+def test_json_gives_back_equal_values_of_the_same_types(value):
+    copy = JsonCodec().decode(JsonCodec().encode(value))
+    assert first_difference(value, copy, "value") is None and repr(copy) == repr(value)
+
+
+@pytest.mark.parametrize("value", [object(), defaultdict(list), print, ValueError()], ids=range(4))
+def test_json_refuses_what_it_would_change(value):
+    with pytest.raises(UsageError, match="JSON cannot hold"):
+        JsonCodec().encode([value])
+
+
+def test_a_local_class_needs_to_be_listed():
+    @dataclass
+    class Local:
+        x: int
+
+    with pytest.raises(UsageError, match="top of a module"):
+        JsonCodec().encode(Local(1))
+    codec = JsonCodec([Local])
+    assert codec.decode(codec.encode(Local(1))) == Local(1)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("builtins:print", "cannot be found"), ("this:s", "cannot be found"), (f"{__name__}:Server", "gained the field")],
+)
+def test_json_builds_only_whole_data_classes_that_are_already_imported(name, message):
+    with pytest.raises(UsageError, match=message):
+        JsonCodec().decode(json.dumps({"$type": name, "value": {"name": "a"}}).encode())
