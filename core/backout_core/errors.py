@@ -89,6 +89,10 @@ class RunCrashedError(ScriptAbortedError):
     """The process that ran the script died."""
 
 
+class RunUndoneError(ScriptAbortedError):
+    """A run that had succeeded was undone on request."""
+
+
 class RecordedError(BackoutError):
     """An error from an earlier process, of which a journal kept the text."""
 

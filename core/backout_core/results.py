@@ -1,6 +1,6 @@
 """What a run returns."""
 
-from typing import Any, Generic, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Literal, Never, TypeAlias
 
 from attrs import field, frozen
 from returns.result import Failure, Result, Success
@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from backout_core.notices import Notice
 
+MYPY = False  # mypy takes a variable of this name to be true.
 Ctx_co = TypeVar("Ctx_co", covariant=True, default=Any)
 StepStatus: TypeAlias = Literal["success", "rolled-back", "rollback-failed", "failed", "skipped", "cached", "pending"]
 LeftReason: TypeAlias = Literal["no-rollback", "out-of-scope", "cached"]
@@ -81,6 +82,19 @@ class Succeeded(_Ended, Generic[Ctx_co]):
 
     def to_result(self) -> "Result[Ctx_co, Failed]":
         return Success(self.ctx)
+
+    if TYPE_CHECKING and not MYPY:
+        # pyright does not narrow on `if not result.ok`, and would refuse these there.
+        @property
+        def error(self) -> Never: ...
+        @property
+        def failed_at(self) -> Never: ...
+        @property
+        def rollbacks(self) -> Never: ...
+        @property
+        def owed(self) -> Never: ...
+        @property
+        def left(self) -> Never: ...
 
 
 @frozen(kw_only=True)

@@ -1,6 +1,6 @@
 """From the machine's ending to what the caller gets: a result, or an exception."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -32,14 +32,17 @@ def conclude(ending: Ending, caller: Caller, handed_back: BaseException | None) 
         raises = result.error
     if raises is None:
         return result
-    if not caller.options.reporters and not hasattr(raises, "__notes__"):
-        _log(result.run_id, (remark.text for remark in ending.remarks if remark.error is raises))
-    raise with_loose_ends(raises, result, logged=not caller.options.reporters)
+    logged, mask = not caller.options.reporters, caller.broadcast.secrets.mask
+    if logged and not hasattr(raises, "__notes__"):
+        _log(result.run_id, (mask(remark.text) for remark in ending.remarks if remark.error is raises))
+    raise with_loose_ends(raises, result, logged, mask)
 
 
-def with_loose_ends(error: BaseException, result: RunResult[Any], logged: bool) -> BaseException:
+def with_loose_ends(
+    error: BaseException, result: RunResult[Any], logged: bool, mask: Callable[[str], str] = str
+) -> BaseException:
     """Whoever gets an exception gets no result, and must still learn what is left to do."""
-    ends = loose_ends(result)
+    ends = list(map(mask, loose_ends(result)))
     unsaid = [end for end in ends if not _add_note(error, f"backout: {end}")]
     if logged:  # Nobody reads the notes of an exit or a cancellation.
         _log(result.run_id, unsaid if isinstance(error, Exception) else ends)

@@ -1,7 +1,7 @@
 """What can be done to a run from outside: cancel it, abandon it, fail it, restart it, undo it."""
 
 from backout_core.effects import TRY_ROLES, Call, Stop, Wait
-from backout_core.errors import RunCrashedError, ScriptAbortedError
+from backout_core.errors import RunCrashedError, RunUndoneError
 from backout_core.events import CancelRequested, RunStarted, UnwindAbandoned, UnwindStarted
 from backout_core.machine import calls, tries, unwinding
 from backout_core.machine.ending import owed_undos, step_reports
@@ -70,7 +70,7 @@ def undo(turn: Turn) -> None:
     steps, failure = turn.run.plan.steps, turn.run.failure
     if steps:
         turn.change(abandoned=False, cancelled=None)
-        error = ScriptAbortedError("the run was undone on request")
+        error = RunUndoneError("the run was undone on request")
         unwinding.begin(turn, Trouble(failure.error, failure.step) if failure else Trouble(error, steps[-1]), "all")
 
 

@@ -41,7 +41,8 @@ def perform(work: Callable[[list[Reporter]], RunResult[Any]], as_json: bool, mea
             if witness.result is None:
                 raise
             result, raised = witness.result, True
-    output.say_json(result_data(result)) if as_json else output.say(printable(_one_line(result)))
+    shown = result if witness.result is None else witness.result  # What reporters get has its secrets masked.
+    output.say_json(result_data(shown)) if as_json else output.say(printable(_one_line(shown)))
     code = exit_codes.exit_code(result, witness.cancelled, meant_to_unwind)
     return exit_codes.FAILED if raised and code == exit_codes.SUCCESS else code
 

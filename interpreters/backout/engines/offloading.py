@@ -13,6 +13,7 @@ from backout.cancellation import CancelToken
 from backout.concluding import with_loose_ends
 from backout.options import Interpreter
 from backout.preparation import Prepared
+from backout.secrecy import Secrets
 from backout_core.results import RunResult
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ async def seen_through(work: Callable[[], T]) -> T:
 
 async def execute_on_thread(interpreter: Interpreter, prepared: Prepared) -> RunResult[Any]:
     """Run a blocking interpreter for `run_async`. Cancelling the task cancels the run."""
-    token, outer = CancelToken(), prepared.options.signal
+    token, outer, secrets = CancelToken(), prepared.options.signal, Secrets()
     cancellations: list[asyncio.CancelledError] = []
 
     def on_cancel(cancellation: asyncio.CancelledError) -> None:
@@ -68,8 +69,10 @@ async def execute_on_thread(interpreter: Interpreter, prepared: Prepared) -> Run
         if outer is not None:
             links.callback(outer.on_cancel(lambda: token.cancel(outer.reason)))
             links.callback(outer.on_abandon(token.abandon))
+        secrets.share()  # So as to learn those of the run.
+        links.callback(secrets.stop_sharing)
         options = evolve(prepared.options, signal=token)
         result = await off_loop(lambda: interpreter.execute(prepared.plan, prepared.input, options), on_cancel)
     if cancellations:
-        raise with_loose_ends(cancellations[0], result, logged=not options.reporters)
+        raise with_loose_ends(cancellations[0], result, not options.reporters, secrets.mask)
     return result

@@ -1,6 +1,6 @@
 """Phrases that the reporters share."""
 
-from backout_core.errors import ScriptAbortedError
+from backout_core.errors import RunUndoneError
 from backout_core.events import RetryScheduled, RunStarted
 from backout_core.text import counted, printable
 
@@ -29,7 +29,7 @@ def opening(event: RunStarted) -> str:
 
 def undone_on_request(error: BaseException) -> bool:
     """`undo` gives a run that succeeded an error, though nothing went wrong."""
-    return isinstance(error, ScriptAbortedError) and error.args == ("the run was undone on request",)
+    return isinstance(error, RunUndoneError)
 
 
 def next_try(event: RetryScheduled) -> str:

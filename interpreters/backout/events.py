@@ -1,0 +1,41 @@
+"""What a reporter is told."""
+
+from backout_core.events import (
+    Annotated,
+    CancelRequested,
+    Event,
+    Logged,
+    PhaseStarted,
+    Progressed,
+    RetryScheduled,
+    RollbackFinished,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    TaskChanged,
+    TryFailed,
+    TryStarted,
+    UnwindAbandoned,
+    UnwindStarted,
+    Warned,
+)
+
+__all__ = [
+    "Annotated",
+    "CancelRequested",
+    "Event",
+    "Logged",
+    "PhaseStarted",
+    "Progressed",
+    "RetryScheduled",
+    "RollbackFinished",
+    "RunFinished",
+    "RunStarted",
+    "StepFinished",
+    "TaskChanged",
+    "TryFailed",
+    "TryStarted",
+    "UnwindAbandoned",
+    "UnwindStarted",
+    "Warned",
+]

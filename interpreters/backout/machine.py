@@ -1,0 +1,38 @@
+"""For writing an interpreter: the effects to perform, the outcomes to report, and the machine between them."""
+
+from backout.execution import Execution
+from backout_core.effects import Call, Effect, Stop, Wait
+from backout_core.machine import Settings, State, advance, ending, start
+from backout_core.outcomes import (
+    Abandoned,
+    Cancelled,
+    Elapsed,
+    Interrupted,
+    Outcome,
+    Overdue,
+    Withheld,
+    raised,
+    returned,
+)
+
+__all__ = [
+    "Abandoned",
+    "Call",
+    "Cancelled",
+    "Effect",
+    "Elapsed",
+    "Execution",
+    "Interrupted",
+    "Outcome",
+    "Overdue",
+    "Settings",
+    "State",
+    "Stop",
+    "Wait",
+    "Withheld",
+    "advance",
+    "ending",
+    "raised",
+    "returned",
+    "start",
+]
