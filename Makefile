@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test test-temporal lint bench mutate
+
+demo: $(VENV)-demo/installed
+	$(VENV)-demo/bin/python examples/release.py
+
+test: $(VENV)-test/installed
+	$(VENV)-test/bin/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal --ignore tests/temporal
+
+test-temporal: $(VENV)-test/installed
+	bash tests/temporal/run.sh $(abspath $(VENV)-test)/bin/python
+
+lint: $(VENV)-lint/installed
+	$(VENV)-lint/bin/ruff check .
+	$(VENV)-lint/bin/ruff format --check .
+	$(VENV)-lint/bin/mypy --strict
+	$(VENV)-lint/bin/lint-imports
+
+bench: $(VENV)-bench/installed
+	$(VENV)-bench/bin/python benchmarks/run_all.py
+
+mutate: $(VENV)-mutate/installed
+	$(VENV)-mutate/bin/python tests/mutate.py
+
+# A venv for each job, with the extra of that name.
+$(VENV)-%/installed: pyproject.toml
+	$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "backout needs Python 3.11 or newer; pass one as PYTHON=")'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -e '.$(if $(filter demo,$*),,[$*])'
+	touch $@
