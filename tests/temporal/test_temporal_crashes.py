@@ -5,16 +5,18 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 from uuid import uuid4
 
 import pytest
 import temporal_worker_process
+from temporalio import activity
+from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
-from backout import Script
+from backout import Script, run
 from backout.temporal import TemporalError, WorkerLostError
-from engines import PATIENCE, codes, fail, nothing, report, statuses
+from engines import PATIENCE, codes, fail, nothing, report, started, statuses
 
 SCRIPT = temporal_worker_process.build()
 
@@ -99,6 +101,44 @@ def test_a_worker_told_to_stop_lets_its_call_end(fleet):
     first.stdin.close()
     assert first.wait(PATIENCE) == 0
     assert fleet.result().ok and fleet.ledger == ["a", "b", "c", "between", "d"]
+
+
+def test_a_second_signal_ends_a_worker_whose_call_does_not(fleet):
+    worker = fleet.stalled_at("b")
+    for _ in range(PATIENCE * 10):  # Signals that come close together count as one.
+        worker.send_signal(signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            worker.wait(0.1)
+            break
+    assert worker.returncode == -signal.SIGTERM
+
+
+class Losing(Interceptor):
+    """Loses the answer of every activity with this name."""
+
+    def __init__(self, name):
+        class Inbound(ActivityInboundInterceptor):
+            async def execute_activity(self, input):
+                reply = await super().execute_activity(input)
+                if activity.info().activity_type == name:
+                    raise ConnectionError
+                return reply
+
+        self.intercept_activity = Inbound
+
+
+def test_a_rollback_that_keeps_losing_workers_fails_and_the_unwind_goes_on(rig, log):
+    script = started(log, "a", "b").add_step("c", fail)
+    with rig.worker(script, interceptors=[Losing("Main::b (rollback)")]) as queue:
+        result = run(script, interpreter=rig.interpreter(queue), silent=True)
+    assert log == ["a", "b", *["-b"] * 5, "-a"] and isinstance(result.rollbacks[0].error, WorkerLostError)
+
+
+def test_a_when_that_keeps_losing_workers_unwinds_instead_of_escaping(rig, log):
+    script = started(log, "a").add_step("b", nothing, when=nothing)
+    with rig.worker(script, interceptors=[Losing("Main::b (when)")]) as queue:
+        result = run(script, interpreter=rig.interpreter(queue), silent=True)
+    assert log == ["a", "-a"] and isinstance(result.error, WorkerLostError)
 
 
 def test_a_rollback_that_a_shutdown_cuts_off_is_run_again_and_not_failed(rig, log):

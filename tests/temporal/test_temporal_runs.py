@@ -7,6 +7,7 @@ from uuid import uuid4
 import pytest
 from temporal_server import dev_server, unused_address
 from temporalio import activity
+from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from backout import (
     CancelToken,
@@ -121,6 +122,34 @@ def test_a_call_that_is_still_queued_at_a_cancellation_never_begins(rig, log):
         result = rig.interpreter(queue).result(script, run_id, signal=token)
     assert sorted(statuses(result).values()) == ["pending", "success"] and str(result.error) == "enough"
     assert not any(step.in_doubt for step in result.steps)
+
+
+class Dawdling(Interceptor):
+    """Lets a cancellation land after the call has returned, but before its activity has."""
+
+    def __init__(self):
+        self.reached = reached = threading.Event()
+
+        class Inbound(ActivityInboundInterceptor):
+            async def execute_activity(self, input):
+                reply = await super().execute_activity(input)
+                reached.set()
+                for _ in range(PATIENCE * 100):
+                    activity.heartbeat()
+                    await asyncio.sleep(0.01)
+                return reply
+
+        self.intercept_activity = Inbound
+
+
+def test_a_step_whose_answer_is_lost_to_a_cancellation_is_in_doubt(rig, log):
+    script, dawdling, token = started(log, "a"), Dawdling(), CancelToken()
+    with rig.worker(script, interceptors=[dawdling]) as queue:
+        run_id = rig.interpreter(queue).start(script)
+        assert dawdling.reached.wait(PATIENCE)
+        token.cancel()
+        result = rig.interpreter(queue).result(script, run_id, signal=token)
+    assert log == ["a"] and result.steps[0].in_doubt
 
 
 def test_time_in_the_queue_does_not_count_against_a_timeout(rig, log):

@@ -18,7 +18,7 @@ from temporalio.client import Client
 from temporalio.converter import PayloadCodec, default
 
 from backout import Cache, MemoryStore, Retry, Script, Unchanged, run
-from backout.codecs import PickleCodec
+from backout.codecs import JsonCodec, PickleCodec
 from backout.temporal import RemoteError, ScriptMismatchError, TemporalError, TemporalInterpreter
 from engines import Boom, codes, fail, nothing, raising, report, started, statuses
 
@@ -117,6 +117,28 @@ def test_an_input_that_cannot_be_sent_is_refused_before_anything_starts(rig, log
     with pytest.raises(TemporalError, match='the input of script "test" cannot be sent'):
         rig.run(started(log, "a"), threading.Lock())
     assert log == []
+
+
+def test_a_mappers_value_that_cannot_be_sent_unwinds_instead_of_escaping(rig, log):
+    result = rig.run(
+        started(log, "a").use(Script("part").add_phase("P").add_step("b", nothing), input=lambda g: threading.Lock())
+    )
+    assert isinstance(result.error, TemporalError) and log == ["a", "-a"]
+
+
+def test_a_value_whose_class_a_process_lacks_is_an_error_there_and_the_run_unwinds(rig, log):
+    @dataclass
+    class Local:
+        pass
+
+    class Forgetful(JsonCodec):
+        def decode(self, data):
+            return JsonCodec().decode(data)
+
+    script = started(log, "a").add_step("b", lambda s: Local(), provides="x").add_step("c", nothing, when=log.append)
+    with pytest.raises(TemporalError, match="ended with status failed, but its context cannot be restored"):
+        rig.run(script, codec=Forgetful(types=[Local]))
+    assert log == ["a", "-a"]
 
 
 def test_pickle_carries_what_json_cannot(rig):

@@ -17,6 +17,7 @@ from backout.temporal.exceptions import pack_error
 from backout.temporal.messages import CacheCheck, Common, Packed, Reply, Request, received, sent
 from backout.temporal.performing import Performance
 from backout.temporal.remarks import Remarks
+from backout.temporal.replies import verdict_for_fault
 from backout.temporal.requests import call_from
 from backout.temporal.shapes import difference, digest_of, shape_of
 from backout.temporal.values import Sealer
@@ -72,7 +73,7 @@ class Activities:
                 reporters=(remarks,),
             )
         except TemporalError as error:
-            return Reply(verdicts=[("raised", pack_error(error, self._sealer))])
+            return Reply(verdicts=[(verdict_for_fault(request["role"]), pack_error(error, self._sealer))])
         beat = min(self._beat, info.heartbeat_timeout.total_seconds() / 4) if info.heartbeat_timeout else self._beat
         return await Performance(Execution(plan, None, options), call, request, remarks, beat).reply(self._sealer)
 

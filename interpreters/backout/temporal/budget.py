@@ -25,16 +25,14 @@ class Budget:
 
     def objection(self, call: Call, request: Request, size: int) -> TemporalError | None:
         """Why the run should not go forward with this call."""
-        if size > limits.CONTEXT and call.role not in ("parse", "on_true", "on_false"):
+        if size > limits.CONTEXT:
             given = size_of([request["common"], request.get("input"), request.get("ctx")])
             if given > limits.CONTEXT:
                 return TemporalError(
                     f'the input and context for "{call.subject.address}" take {given:,} bytes, and Temporal leaves '
                     f"room for {limits.CONTEXT:,}; drop keys with clean, or store the data elsewhere"
                 )
-        if call.role not in ("on_true", "on_false") and self._exceeds(
-            limits.FORWARD_BYTES - self._undo_bytes - size, limits.FORWARD_EVENTS - self._undo_events
-        ):
+        if self._exceeds(limits.FORWARD_BYTES - self._undo_bytes - size, limits.FORWARD_EVENTS - self._undo_events):
             return TemporalError(
                 "the run's history is close to Temporal's limit, and the rest is needed to undo it; "
                 "drop large keys with clean, retry less often, or split the script into several runs"

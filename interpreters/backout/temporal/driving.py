@@ -15,7 +15,7 @@ from backout.temporal import limits
 from backout.temporal.budget import Budget
 from backout.temporal.errors import ScriptMismatchError, TemporalError, WorkerLostError
 from backout.temporal.messages import Order, PackedStop, Reply, Request, Tagged, received, sent
-from backout.temporal.replies import outcomes_of
+from backout.temporal.replies import ESCAPING_ROLES, outcomes_of
 from backout.temporal.reports import open_report
 from backout.temporal.requests import activity_name, request_for, stops_if_overdue
 from backout_core import machine
@@ -32,6 +32,8 @@ _ONE_TRY = RetryPolicy(maximum_attempts=1)
 _MOST_LOSSES = 5
 # Before anything has run, a refusal ends the run. A few tries give a mixed fleet its chance.
 _MOST_EARLY_REFUSALS = 4
+# A call that would take the run further, so the machine drops it once the run is stopping.
+_OPENING_ROLES = GUARD_ROLES | {"handler", "condition"}
 
 Message = Callable[[], object]
 
@@ -153,8 +155,9 @@ class Driver:
             return
         call, payload = flight.call, sent(flight.request)
         size = len(payload.payload.data)
-        goes_forward = call.role in TRY_ROLES or call.role in GUARD_ROLES
-        if goes_forward and (objection := self._budget.objection(call, flight.request, size)):
+        if call.role in _OPENING_ROLES and self.state.run.halted:
+            self._withhold(flight)
+        elif call.role in _OPENING_ROLES and (objection := self._budget.objection(call, flight.request, size)):
             self.feed(Faulted(objection, self.now()))
             self._withhold(flight)
         elif size > limits.PAYLOAD:
@@ -190,7 +193,12 @@ class Driver:
         try:
             reply: Reply = received(handle.result())
         except (ActivityError, asyncio.CancelledError) as error:
-            if isinstance(error.__cause__, CancelledError):
+            # Only if no worker ever had it: an interceptor could turn a finished call into a cancelled one.
+            if (
+                isinstance(error, ActivityError)
+                and isinstance(error.cause, CancelledError)
+                and not error.started_event_id
+            ):
                 self._withhold(flight)
                 return
             reply = Reply(verdicts=[("lost", message_of(error.__cause__ or error))])
@@ -226,6 +234,8 @@ class Driver:
         error = WorkerLostError(f"the worker was lost during the {_title(call)} ({limits.clipped(why, limits.NAME)})")
         losses = self._losses[call.ticket] = self._losses.get(call.ticket, 0) + 1
         if call.role in TRY_ROLES or losses == _MOST_LOSSES:
+            if call.role in ESCAPING_ROLES:
+                self.feed(Faulted(error, self.now()))
             self.feed(Interrupted(call, error, self.now()))
             return
         if call.role in ("rollback", "cleanup"):

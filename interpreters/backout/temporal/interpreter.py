@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio.client import Client, WorkflowHandle
@@ -184,6 +185,7 @@ class TemporalInterpreter:
                 task_queue=self._task_queue,
                 result_type=RawValue,
                 static_details=f"```\n{limits.clipped(str(plan), limits.DETAILS)}\n```",
+                task_timeout=timedelta(seconds=limits.replay_seconds(len(plan.steps))),
                 # A second run with the id would have the same idempotency keys.
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             )

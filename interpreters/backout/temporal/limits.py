@@ -31,6 +31,11 @@ UNDO_BYTES, UNDO_EVENTS = 6_000, 6
 FOREVER = 50 * 365 * 86_400.0
 
 
+def replay_seconds(steps: int) -> int:
+    """A worker that takes over a run must replay it within one workflow task: ten seconds by default, 120 at most."""
+    return min(120, 10 + steps // 20)
+
+
 def clipped(text: str, size: int) -> str:
     """The text, with its middle left out if it is longer than `size`."""
     data = text.encode(errors="backslashreplace")

@@ -30,7 +30,7 @@ _QUERY_TIMEOUT = timedelta(seconds=5)
 
 
 class Performance:
-    """Once the call has begun this always returns a reply: an activity that ends as cancelled never began."""
+    """Once the call has begun this always returns a reply, so that a late output is still heard and undone."""
 
     def __init__(self, execution: Execution, call: Call, request: Request, remarks: Remarks, beat: float) -> None:
         self._execution, self._request, self._remarks = execution, request, remarks
@@ -124,6 +124,7 @@ class Performance:
                 )
                 if stops := received(answer):
                     return list(stops)
+                self._disowned = True
         reason = "the worker is stopping or was given up on" if self._disowned else "the run was cancelled"
         interrupt = not self._context._call.survives_cancellation
         return [(reason, interrupt, self._request["common"]["grace"]), (reason, True, None)]

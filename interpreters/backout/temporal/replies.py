@@ -11,9 +11,11 @@ from backout.temporal.exceptions import pack_error, stand_in
 from backout.temporal.messages import Packed, Request, Verdict
 from backout.temporal.values import Sealer, unpacked
 from backout_core.cache_rules import same_key
-from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, TRY_ROLES, Call
+from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, TRY_ROLES, Call, Role
 from backout_core.outcomes import Answered, Faulted, Interrupted, Outcome, Overdue, raised
 from backout_core.step import Unchanged
+
+ESCAPING_ROLES = ("when", "mapper")
 
 
 def verdict_of(outcome: Outcome, request: Request, sealer: Sealer, late: bool) -> tuple[Verdict, Packed]:
@@ -28,7 +30,12 @@ def verdict_of(outcome: Outcome, request: Request, sealer: Sealer, late: bool) -
         return "returned", None if late else _packed_answer(call, value, request, sealer)
     except Exception as error:
         did_work = call.role in TRY_ROLES and not isinstance(value, Unchanged)
-        return "unsendable" if did_work else "raised", pack_error(error, sealer)
+        return "unsendable" if did_work else verdict_for_fault(call.role), pack_error(error, sealer)
+
+
+def verdict_for_fault(role: Role) -> Verdict:
+    """An error of a guard may leave a run with nothing undone. One that is not the guard's own must not."""
+    return "unsendable" if role in ESCAPING_ROLES else "raised"
 
 
 def outcomes_of(call: Call, verdict: Verdict, data: Packed, at: float) -> Iterator[Outcome]:
