@@ -4,21 +4,17 @@ Adding is one tuple. Unlike an rpds list, the garbage collector can see into it,
 closures and exceptions: both tend to refer back to whatever holds them.
 """
 
-from collections.abc import Iterator
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 Chain: TypeAlias = "tuple[T, Chain[T]] | None"
 
 
-def newest_first(chain: "Chain[T]", until: "Chain[T]" = None) -> Iterator[T]:
-    """The items, down to where the chain was `until`."""
-    while chain is not until and chain is not None:
-        item, chain = chain
-        yield item
-
-
 def oldest_first(chain: "Chain[T]", since: "Chain[T]" = None) -> list[T]:
-    items = list(newest_first(chain, since))
+    """The items that were added after the chain was `since`."""
+    items = []
+    while chain is not since and chain is not None:
+        item, chain = chain
+        items.append(item)
     items.reverse()
     return items

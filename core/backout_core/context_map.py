@@ -1,35 +1,37 @@
-"""The context: a persistent, ordered, read-only mapping that a step extends in constant time."""
+"""The context: a persistent, ordered, read-only mapping that a step extends without copying it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
-
-from rpds import HashTrieMap
 
 from backout_core.chain import Chain, oldest_first
 
-_BATCH = 24
+_BATCH = 16
 _GONE = object()
+_Writes = dict[Any, Any]
 
 
 class ContextMap(Mapping[Any, Any]):
-    """New writes gather in a small dict that is copied on write, and move to the trie a batch at a time.
+    """Dicts that are never changed. Writes gather in a small one, which then joins layers that double in size.
 
-    A trie insert costs several times a small copy. The batches also remember the order, which the trie does not.
-    The functions below make new maps; they are not methods, so that users see a plain mapping.
+    So a key is copied, and a lookup probes, a logarithmic number of times. A hash trie costs several times as much
+    for each write, forgets the order, and hides its values from the garbage collector. The functions below make
+    new maps; they are not methods, so that users see a plain mapping.
     """
 
-    __slots__ = ("_batches", "_recent", "_trie")
+    __slots__ = ("_batches", "_layers", "_recent")
 
-    def __init__(self, recent: dict[Any, Any], trie: "HashTrieMap[Any, Any]", batches: "Chain[dict[Any, Any]]") -> None:
+    def __init__(self, recent: _Writes, layers: tuple[_Writes, ...], batches: "Chain[_Writes]") -> None:
         self._recent = recent
-        self._trie = trie
+        self._layers = layers
         self._batches = batches
 
     def __getitem__(self, key: Any) -> Any:
-        value = self._recent[key] if key in self._recent else self._trie.get(key, _GONE)
-        if value is _GONE:
-            raise KeyError(key)
-        return value
+        for layer in (self._recent, *reversed(self._layers)):
+            if key in layer:
+                if layer[key] is _GONE:
+                    break
+                return layer[key]
+        raise KeyError(key)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.copy())
@@ -37,13 +39,13 @@ class ContextMap(Mapping[Any, Any]):
     def __len__(self) -> int:
         return len(self.copy())
 
-    def copy(self) -> dict[Any, Any]:
-        return written_since(self, EMPTY)
+    def copy(self) -> _Writes:
+        return _flattened([*self._layers, self._recent])
 
-    def __or__(self, other: Mapping[Any, Any]) -> dict[Any, Any]:
+    def __or__(self, other: Mapping[Any, Any]) -> _Writes:
         return {**self.copy(), **other}
 
-    def __ror__(self, other: Mapping[Any, Any]) -> dict[Any, Any]:
+    def __ror__(self, other: Mapping[Any, Any]) -> _Writes:
         return {**other, **self.copy()}
 
     def __repr__(self) -> str:
@@ -53,37 +55,39 @@ class ContextMap(Mapping[Any, Any]):
         return context_of, (self.copy(),)
 
 
-EMPTY = ContextMap({}, HashTrieMap(), None)
+EMPTY = ContextMap({}, (), None)
 
 
 def context_of(values: Mapping[Any, Any]) -> ContextMap:
     return merged(EMPTY, values)
 
 
-def merged(context: ContextMap, writes: Mapping[Any, Any]) -> ContextMap:
-    recent = {**context._recent, **writes}
-    if len(recent) < _BATCH:
-        return ContextMap(recent, context._trie, context._batches)
-    return ContextMap({}, context._trie.update(recent), (recent, context._batches))
-
-
-def without(context: ContextMap, keys: Iterable[Any]) -> ContextMap:
-    return merged(context, dict.fromkeys(keys, _GONE))
+def merged(context: ContextMap, writes: Mapping[Any, Any], removing: Collection[Any] = ()) -> ContextMap:
+    """The keys are removed first, so one that is also written stays."""
+    recent = context._recent | dict.fromkeys(removing, _GONE) if removing else context._recent
+    changed = ContextMap({**recent, **writes}, context._layers, context._batches)
+    return changed if len(changed._recent) < _BATCH else marked(changed)
 
 
 def marked(context: ContextMap) -> ContextMap:
     """The same content, as a point that `written_since` can count from."""
     if not context._recent:
         return context
-    return ContextMap({}, context._trie.update(context._recent), (context._recent, context._batches))
+    layers = [*context._layers, context._recent]
+    while len(layers) > 1 and len(layers[-2]) < 2 * len(layers[-1]):
+        layers[-2:] = [layers[-2] | layers[-1]]
+    return ContextMap({}, tuple(layers), (context._recent, context._batches))
 
 
-def written_since(context: ContextMap, mark: ContextMap) -> dict[Any, Any]:
+def written_since(context: ContextMap, mark: ContextMap) -> _Writes:
     """What was written after `mark` and is still there."""
-    written: dict[Any, Any] = {}
-    for batch in oldest_first(context._batches, mark._batches):
-        written.update(batch)
-    written.update(context._recent)
-    for key in [key for key, value in written.items() if value is _GONE]:
-        del written[key]
-    return written
+    return _flattened([*oldest_first(context._batches, mark._batches), context._recent])
+
+
+def _flattened(layers: list[_Writes]) -> _Writes:
+    flat: _Writes = {}
+    for layer in layers:
+        flat |= layer
+    for key in [key for key, value in flat.items() if value is _GONE]:
+        del flat[key]
+    return flat

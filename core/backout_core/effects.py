@@ -9,6 +9,7 @@ from attrs import field, frozen
 from backout_core.checks import Function
 from backout_core.lane import Lane
 from backout_core.planned import Instruction, Leave, Subject
+from backout_core.quick import quick
 
 Role: TypeAlias = Literal[
     "mapper",
@@ -66,7 +67,7 @@ def function_of(subject: Subject, role: Role) -> Function:
     return function
 
 
-@frozen(repr=False)
+@frozen(repr=False, weakref_slot=False)
 class Call:
     """Call the callable that plays `role` for `subject`, and report `Answered`.
 
@@ -75,6 +76,7 @@ class Call:
 
     role: Role
     lane: Lane
+    timeout: float | None = None
 
     @property
     def subject(self) -> Subject:
@@ -100,15 +102,6 @@ class Call:
     @property
     def function(self) -> Function:
         return function_of(self.lane.subject, self.role)
-
-    @property
-    def timeout(self) -> float | None:
-        limit: float | None = None
-        if self.role in TRY_ROLES:
-            limit = self.lane.subject.spec.timeout
-        elif self.role == "rollback":
-            limit = self.lane.subject.spec.rollback_timeout
-        return limit and max(0.0, limit - self.lane.memo.time_spent)
 
     @property
     def survives_cancellation(self) -> bool:
@@ -145,6 +138,7 @@ class Stop:
 
 
 Effect: TypeAlias = Call | Wait | Stop
+new_call = quick(Call)
 
 
 def functions_of(program: Iterable[Instruction]) -> Iterator[tuple[Subject, Role, Function]]:

@@ -1,10 +1,11 @@
 """The progress of one step, phase or mount while the machine waits on it."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import evolve, frozen
 
 from backout_core.context_map import ContextMap
+from backout_core.quick import quick
 
 
 @frozen
@@ -21,14 +22,15 @@ class Memo:
     crashed: bool = False
     tries_lost_to_crashes: int = 0
     try_started: float = 0.0
-    time_spent: float = 0.0
 
 
 BLANK = Memo()
 
 
-# A named tuple, because one is made for every step and a frozen attrs class takes twice as long to build.
-class Lane(NamedTuple):
+@frozen(weakref_slot=False)
+class Lane:
+    """`value` is what the call is about: the output to undo or to store, or the input to parse."""
+
     subject: Any
     input: object
     ctx: ContextMap
@@ -38,4 +40,7 @@ class Lane(NamedTuple):
     memo: Memo
 
     def noting(self, **changes: Any) -> "Lane":
-        return self._replace(memo=evolve(self.memo, **changes))
+        return evolve(self, memo=evolve(self.memo, **changes))
+
+
+new_lane = quick(Lane)

@@ -10,11 +10,12 @@ from returns.result import Failure, Result, Success
 from backout_core import checks
 from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, Call, Wait
 from backout_core.errors import StepFailure, UsageError
+from backout_core.quick import quick
 from backout_core.step import Unchanged
 from backout_core.unknown import Unknown
 
 
-@frozen
+@frozen(weakref_slot=False)
 class Answered:
     """A call ended. Make one with `returned` or `raised`."""
 
@@ -113,14 +114,21 @@ Outcome: TypeAlias = (
 )
 
 
+_answered = quick(Answered)
+_NOTHING = Success(None)
+_TAKEN_AS_IS = ("handler", "rollback")
+
+
 def raised(call: Call, error: BaseException, at: float) -> Answered:
     return Answered(call, Failure(error), at)
 
 
 def returned(call: Call, value: object, at: float) -> Answered:
     """The outcome of a call that returned: unwrapped, and reduced to what its role needs."""
-    if call.role == "handler" and (type(value) is dict or value is None):
-        return Answered(call, Success(value), at)
+    if value is None and call.role in _TAKEN_AS_IS:
+        return _answered(call, _NOTHING, at)
+    if type(value) is dict and call.role == "handler":
+        return _answered(call, Success(value), at)
     try:
         result = unwrapped(value)
         return Answered(call, result.map(lambda plain: _reduced(call, plain)), at)

@@ -1,6 +1,7 @@
 """Which steps a failure undoes. The preview and the real unwind both ask here."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from backout_core.declarations import Scope
 from backout_core.planned import PlannedStep
@@ -20,6 +21,6 @@ def divide(
             undo.append(step)
         else:
             left.append((step, "out-of-scope"))
-    undo.sort(key=lambda step: step.index, reverse=True)
+    undo.sort(key=attrgetter("index"), reverse=True)
     left.sort(key=lambda pair: pair[0].index)
     return undo, tuple(LeftStep(step.phase, step.name, reason) for step, reason in left)

@@ -4,11 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from backout.caching.memory_store import MemoryStore
-from backout.caching.snapshot import read_cache
 from backout.delays import backoff
-from backout.engines.blocking import SyncInterpreter, ThreadedInterpreter
-from backout.options import Interpreter, RunOptions
-from backout.running import dry_run, run, run_async
 from backout_core.cache import Cache, CacheEntry, CacheStore
 from backout_core.contexts import CleanupContext, GuardContext, RollbackContext, StaleContext, StepContext
 from backout_core.errors import (
@@ -34,7 +30,6 @@ from backout_core.errors import (
     UsageError,
     is_abort,
 )
-from backout_core.events import Reporter
 from backout_core.plan import Plan
 from backout_core.planner import plan
 from backout_core.results import Failed, RunResult, StepReport, Succeeded
@@ -42,32 +37,42 @@ from backout_core.retry import Retry
 from backout_core.script import Script
 from backout_core.step import Step, Unchanged
 
-# These need asyncio, SQLite or a terminal, or are seldom used, so they load on first use.
+# Building and planning a script need none of these, so they load on first use.
 _LAZY = {
-    "AsyncInterpreter": "backout.engines.aio",
-    "DryRunInterpreter": "backout.engines.dry",
-    "FileStore": "backout.caching.file_store",
-    "Journal": "backout.journal",
-    "JsonCodec": "backout.codecs",
-    "PickleCodec": "backout.codecs",
-    "main": "backout.cli",
-    "recover": "backout.recovery",
-    "recover_async": "backout.recovery",
-    "undo": "backout.recovery",
-    "undo_async": "backout.recovery",
+    name: module
+    for module, names in {
+        "backout.caching.file_store": "FileStore",
+        "backout.caching.snapshot": "read_cache",
+        "backout.cli": "main",
+        "backout.codecs": "JsonCodec PickleCodec",
+        "backout.engines.aio": "AsyncInterpreter",
+        "backout.engines.blocking": "SyncInterpreter ThreadedInterpreter",
+        "backout.engines.dry": "DryRunInterpreter",
+        "backout.journal": "Journal",
+        "backout.options": "Interpreter RunOptions",
+        "backout.recovery": "recover recover_async undo undo_async",
+        "backout.running": "dry_run run run_async",
+        "backout_core.events": "Reporter",
+    }.items()
+    for name in names.split()
 }
 
 if TYPE_CHECKING:
     from backout.caching.file_store import FileStore
+    from backout.caching.snapshot import read_cache
     from backout.cli import main
     from backout.codecs import JsonCodec, PickleCodec
     from backout.engines.aio import AsyncInterpreter
+    from backout.engines.blocking import SyncInterpreter, ThreadedInterpreter
     from backout.engines.dry import DryRunInterpreter
     from backout.journal import Journal
+    from backout.options import Interpreter, RunOptions
     from backout.recovery import recover, recover_async, undo, undo_async
+    from backout.running import dry_run, run, run_async
 
     # The core's interface, so that `s.signal` is a CancelToken to a type checker too.
     from backout_core.contexts import CancelToken
+    from backout_core.events import Reporter
 else:
     from backout.cancellation import CancelToken
 

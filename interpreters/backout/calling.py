@@ -1,21 +1,22 @@
 """How a `Call` becomes a call of a user's function, on whatever thread or machine performs it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 from backout.broadcast import Broadcast
 from backout.call_contexts import CallContext, Cleanup, StaleCheck, Try, Undo
 from backout.cancellation import CancelToken
 from backout.options import RunOptions
 from backout_core.checks import Function
-from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call
+from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call, Role
 from backout_core.errors import JournalError
 from backout_core.events import Event, Warned
 from backout_core.notices import Notice
 from backout_core.plan import AnyPlan
 from backout_core.text import quoted
 
-_CONTEXTS: Mapping[str, type[CallContext]] = {
+CONTEXTS: Mapping[str, type[CallContext]] = {
+    **dict.fromkeys(get_args(Role), CallContext),
     **dict.fromkeys(TRY_ROLES, Try),
     "cleanup": Cleanup,
     "rollback": Undo,
@@ -38,7 +39,7 @@ class Caller:
         self.warnings: list[Notice] = []
 
     def context_for(self, call: Call) -> CallContext:
-        return _CONTEXTS.get(call.role, CallContext)(self, call)
+        return CONTEXTS[call.role](self, call)
 
     def emit(self, event: Event) -> None:
         self.broadcast.emit(event)
@@ -56,6 +57,8 @@ def invoke(context: CallContext) -> object:
     call = context._call
     if call.role == "handler":
         return call.lane.subject.spec.handler(context)
+    if call.role == "rollback" and type(call.lane.value) is not Lost:
+        return call.lane.subject.spec.rollback(context)
     function, arguments = _bound(call, context)
     return function(*arguments)
 
@@ -67,7 +70,7 @@ def _bound(call: Call, context: CallContext) -> tuple[Function, tuple[Any, ...]]
             f'the output of step "{call.subject.address}" could not be stored, so its {role} cannot be given it; '
             "undo the step by hand, and settle it"
         )
-    if role in _CONTEXTS or role in GUARD_ROLES:
+    if role in TRY_ROLES or role in GUARD_ROLES or role == "cleanup":
         return call.function, (context,)
     if role in ("retry_if", "rollback_retry_if"):
         return call.function, (lane.memo.error, lane.attempt)

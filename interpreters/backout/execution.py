@@ -134,15 +134,25 @@ class Execution:
         """Tell the machine an outcome, and get the next effects."""
         if self._outer is not None and self._outer.cancelled:
             self._note_cancel(self._outer)  # Its callbacks may not have reached us yet.
-        if self._news:
-            return self.poll(until=outcome.at) + self._apply(outcome)
-        return self._apply(outcome)
+        if self._news and self._news[0].at <= outcome.at:
+            return self.poll(until=outcome.at) + self.feed(outcome)
+        state, effects, events = advance(self.state, outcome)
+        if self._recorder is not None:
+            try:
+                self._recorder.record(outcome, state, effects)
+            except JournalError as error:
+                # Take it in again with the run already failing, so that no step starts unrecorded.
+                return self.feed(Faulted(error, outcome.at)) + self.feed(outcome)
+        self.state = state
+        if events:
+            self._emit(events)
+        return effects
 
     def poll(self, until: float = float("inf")) -> list[Effect]:
         """Tell the machine of a cancellation, if there has been one."""
         effects: list[Effect] = []
         while self._news and self._news[0].at <= until:
-            effects += self._apply(self._news.popleft())
+            effects += self.feed(self._news.popleft())
         return effects
 
     @property
@@ -186,7 +196,9 @@ class Execution:
             return self.failure(context, error)
         if type(value) is not dict and value is not None and isawaitable(value):
             return value
-        context._end()
+        if context._links:
+            context._end()
+        context._links = None
         return returned(call, value, time.perf_counter() - self._origin)
 
     async def finish(self, context: CallContext, awaitable: Awaitable[object]) -> Outcome:
@@ -225,22 +237,6 @@ class Execution:
             for notice in self._recorder.warnings():
                 self.caller.warn(notice)
         return conclude(machine.ending(self.state), self.caller, self._handed_back)
-
-    def _apply(self, outcome: Outcome) -> list[Effect]:
-        state, effects, events = advance(self.state, outcome)
-        if self._recorder is not None:
-            try:
-                self._recorder.record(outcome, state, effects)
-            except JournalError as error:
-                return self._apply_after_fault(error, outcome)
-        self.state = state
-        if events:
-            self._emit(events)
-        return effects
-
-    def _apply_after_fault(self, error: JournalError, outcome: Outcome) -> list[Effect]:
-        """Take the outcome in again, with the run already failing, so that no step starts unrecorded."""
-        return self._apply(Faulted(error, outcome.at)) + self._apply(outcome)
 
     def _emit(self, events: list[Event]) -> None:
         for event in events:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backout_core.context_map import EMPTY, marked, merged, without, written_since
+from backout_core.context_map import EMPTY, marked, merged, written_since
 
 keys = st.integers(0, 60)
 edits = st.lists(st.dictionaries(keys, st.integers(), max_size=20) | st.lists(keys, max_size=10), max_size=12)
@@ -10,7 +10,7 @@ edits = st.lists(st.dictionaries(keys, st.integers(), max_size=20) | st.lists(ke
 def applied(context, model, edit):
     if isinstance(edit, dict):
         return merged(context, edit), model | edit
-    return without(context, edit), {key: value for key, value in model.items() if key not in edit}
+    return merged(context, {}, edit), {key: value for key, value in model.items() if key not in edit}
 
 
 @given(edits)

@@ -1,7 +1,7 @@
 """Sends what became of a call or a wait to the rules for its role."""
 
-from returns.pipeline import is_successful
-from returns.result import Failure, Result
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from backout_core.cache_rules import cache_fault
 from backout_core.effects import TRY_ROLES, Call, Stop, Wait
@@ -17,27 +17,10 @@ _SIDES: dict[str, Side] = {
 }
 
 
-def answered(turn: Turn, call: Call, result: Result[object, BaseException], interrupted: bool = False) -> None:
-    role = call.role
-    if not is_successful(result) and _belongs_to_host(turn, call, result.failure()):
-        turn.record(HandBack(result.failure()))
-    if role in TRY_ROLES:
-        tries.answered(turn, call, result, interrupted)
-    elif role == "rollback":
-        unwinding.answered(turn, call, result)
-    elif role in _SIDES:
-        retrying.answered(_SIDES[role], turn, call, result)
-    elif role == "cleanup":
-        if is_successful(result):
-            tries.cleaned_up(turn, call.lane)
-        else:
-            tries.cleanup_failed(turn, call.lane, result.failure(), interrupted or is_interruption(result.failure()))
-    elif role in ("store", "evict"):
-        _store_answered(turn, call, result)
-    elif role in ("mapper", "parse"):
-        mounts.answered(turn, call, result)
-    else:
-        gates.answered(turn, call, result)
+def raised(turn: Turn, call: Call, error: BaseException, interrupted: bool = False) -> None:
+    if _belongs_to_host(turn, error):
+        turn.record(HandBack(error))
+    _RAISED[call.role](turn, call, error, interrupted or is_interruption(error))
 
 
 def overdue(turn: Turn, call: Call) -> None:
@@ -48,7 +31,7 @@ def overdue(turn: Turn, call: Call) -> None:
     else:
         error = ScriptAbortedError(f'the {call.role} of "{call.subject.address}" did not stop in time')
         turn.effects.append(Stop(call, str(error), interrupt=True, grace=None))
-        answered(turn, call, Failure(error), interrupted=True)
+        raised(turn, call, error, interrupted=True)
 
 
 def elapsed(turn: Turn, wait: Wait) -> None:
@@ -80,19 +63,41 @@ def reissue(turn: Turn, effect: Call | Wait) -> None:
         turn.issue(effect)
 
 
-def _belongs_to_host(turn: Turn, call: Call, error: BaseException) -> bool:
+def _belongs_to_host(turn: Turn, error: BaseException) -> bool:
     if isinstance(error, KeyboardInterrupt):
         return not turn.run.settings.signals_handled
     # An exit from a rollback is that undo's error: raised, a clean exit code could hide the failure.
     return is_exit(error) and turn.run.stage == "forward"
 
 
-def _store_answered(turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
+def _stored(turn: Turn, call: Call, value: object) -> None:
+    turn.record(SlotChanged(call.lane.subject, filled=call.role == "store"))
+
+
+def _store_failed(turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
     subject, writing = call.lane.subject, call.role == "store"
-    if is_successful(result):
-        turn.record(SlotChanged(subject, filled=writing))
-        return
-    error = result.failure()
     turn.warn(cache_fault(subject.slot, "write" if writing else "clear", error))
     if writing and ends_run(error):
         turn.fail(error, turn.run.plan.steps[subject.stop - 1] if isinstance(subject, PlannedPhase) else subject)
+
+
+_Returned = Callable[[Turn, Call, object], None]
+_Raised = Callable[[Turn, Call, BaseException, bool], None]
+_RULES: list[tuple[Iterable[str], _Returned, _Raised]] = [
+    (("mapper", "parse"), mounts.returned, mounts.raised),
+    (("when", "key", "stale"), gates.returned, gates.raised),
+    (TRY_ROLES, tries.returned, tries.raised),
+    (
+        ("cleanup",),
+        lambda turn, call, _: tries.cleaned_up(turn, call.lane),
+        lambda turn, call, error, cut_off: tries.cleanup_failed(turn, call.lane, error, cut_off),
+    ),
+    (("store", "evict"), _stored, _store_failed),
+    (("rollback",), unwinding.returned, unwinding.raised),
+    *(
+        ((side.retry_if, side.delay), partial(retrying.returned, side), partial(retrying.raised, side))
+        for side in (tries.FORWARD, unwinding.BACKWARD)
+    ),
+]
+RETURNED = {role: rule for roles, rule, _ in _RULES for role in roles}
+_RAISED = {role: rule for roles, _, rule in _RULES for role in roles}

@@ -2,8 +2,7 @@
 
 from typing import TypeAlias, TypeVar
 
-from returns.pipeline import is_successful
-from returns.result import Failure
+from returns.result import Success
 
 from backout_core import outcomes
 from backout_core.context_map import EMPTY
@@ -14,11 +13,13 @@ from backout_core.machine import calls, forward, intervening, unwinding
 from backout_core.machine.facts import LateError
 from backout_core.machine.state import Run, Settings, State
 from backout_core.machine.turn import Turn
-from backout_core.outcomes import Outcome
+from backout_core.outcomes import Answered, Outcome
 from backout_core.plan import AnyPlan
+from backout_core.quick import quick
 
 Transition: TypeAlias = tuple[State, list[Effect], list[Event]]
 Awaited = TypeVar("Awaited", Call, Wait)
+_state = quick(State)
 
 
 def start(plan: AnyPlan, input: object, settings: Settings, cancelled: str | None = None) -> Transition:
@@ -35,17 +36,23 @@ def start(plan: AnyPlan, input: object, settings: Settings, cancelled: str | Non
 def advance(state: State, outcome: Outcome) -> Transition:
     """Take in one outcome."""
     turn = Turn(state, outcome.at)
+    if isinstance(outcome, Answered) and isinstance(outcome.result, Success):
+        if (call := _claim(turn, outcome.call)) is not None:
+            calls.RETURNED[call.role](turn, call, outcome.result.unwrap())
+    else:
+        _take_in(turn, outcome)
+    return _carry_on(turn)
+
+
+def _take_in(turn: Turn, outcome: Outcome) -> None:
+    finished = turn.run.stage == "finished"
     match outcome:
-        case outcomes.Answered():
+        case outcomes.Answered() | outcomes.Interrupted():
+            error = outcome.result.failure() if isinstance(outcome, Answered) else outcome.error
             if call := _claim(turn, outcome.call):
-                calls.answered(turn, call, outcome.result)
-            elif not is_successful(outcome.result):
-                turn.record(LateError(outcome.call.ticket, outcome.result.failure()))
-        case outcomes.Interrupted():
-            if call := _claim(turn, outcome.call):
-                calls.answered(turn, call, Failure(outcome.error), interrupted=True)
+                calls.raised(turn, call, error, interrupted=isinstance(outcome, outcomes.Interrupted))
             else:
-                turn.record(LateError(outcome.call.ticket, outcome.error))
+                turn.record(LateError(outcome.call.ticket, error))
         case outcomes.Overdue():
             if call := _claim(turn, outcome.call):
                 calls.overdue(turn, call)
@@ -58,9 +65,9 @@ def advance(state: State, outcome: Outcome) -> Transition:
         case outcomes.SettledByHand():
             turn.change(by_hand=turn.run.by_hand | {outcome.index})
         case outcomes.UndoRequested():
-            if state.finished:
+            if finished:
                 intervening.undo(turn)
-        case _ if state.finished:
+        case _ if finished:
             pass
         case outcomes.Cancelled():
             intervening.cancel(turn, outcome.reason)
@@ -70,7 +77,6 @@ def advance(state: State, outcome: Outcome) -> Transition:
             intervening.fault(turn, outcome.error)
         case outcomes.Restarted():
             intervening.restart(turn, outcome.resume)
-    return _carry_on(turn)
 
 
 def _claim(turn: Turn, effect: Awaited) -> Awaited | None:
@@ -84,13 +90,14 @@ def _claim(turn: Turn, effect: Awaited) -> Awaited | None:
 
 
 def _carry_on(turn: Turn) -> Transition:
-    if turn.run.halted and turn.awaited:
+    if turn.awaited and turn.run.halted:
         for effect in list(turn.awaited.values()):
             if isinstance(effect, Wait) and calls.is_pointless(turn, effect):
                 del turn.awaited[effect.lane.subject.index]
                 calls.elapsed(turn, effect)
-    if turn.run.stage == "forward":
+    stage = turn.run.stage
+    if stage == "forward":
         forward.proceed(turn)
-    elif turn.run.stage == "unwinding":
+    elif stage == "unwinding":
         unwinding.proceed(turn)
-    return State(turn.run, turn.cursor, turn.ctx, turn.history, turn.awaited), turn.effects, turn.events
+    return _state(turn.run, turn.cursor, turn.ctx, turn.history, turn.awaited), turn.effects, turn.events

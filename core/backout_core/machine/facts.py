@@ -1,20 +1,23 @@
 """The entries of a run's history. Its result is derived from them."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from attrs import frozen
 
+from backout_core.chain import Chain
 from backout_core.context_map import ContextMap
 from backout_core.effects import Ticket
 from backout_core.lane import Memo
 from backout_core.notices import Notice
 from backout_core.planned import PlannedPhase, PlannedStep
+from backout_core.quick import quick
 from backout_core.results import StepStatus
 
 
-# Named tuples where one is made for every step: a frozen attrs class takes twice as long to build.
-class Settled(NamedTuple):
+@frozen(weakref_slot=False)
+class Settled:
     """A step is over. `undo_ctx` is what its rollback may see, or None if there is nothing to undo."""
 
     step: PlannedStep
@@ -27,7 +30,8 @@ class Settled(NamedTuple):
     memo: Memo
 
 
-class Undone(NamedTuple):
+@frozen(weakref_slot=False)
+class Undone:
     step: PlannedStep
     error: BaseException | None
 
@@ -44,11 +48,6 @@ class Deferred:
 class SlotChanged:
     subject: PlannedStep | PlannedPhase
     filled: bool
-
-
-@frozen
-class UnwindBegan:
-    pass
 
 
 @frozen
@@ -82,6 +81,22 @@ class HandBack:
     error: BaseException
 
 
-Fact: TypeAlias = (
-    Settled | Undone | Deferred | SlotChanged | UnwindBegan | Remark | Detached | LateError | HandBack | Notice
-)
+Fact: TypeAlias = Settled | Undone | Deferred | SlotChanged | Remark | Detached | LateError | HandBack | Notice
+SomeFact = TypeVar("SomeFact", bound=Fact)
+new_settled = quick(Settled)
+new_undone = quick(Undone)
+
+
+class Facts:
+    """A stretch of history, by kind."""
+
+    def __init__(self, history: "Chain[Fact]", since: "Chain[Fact]" = None) -> None:
+        by_kind: defaultdict[type, list[Any]] = defaultdict(list)
+        while history is not since and history is not None:
+            fact, history = history
+            by_kind[type(fact)].append(fact)
+        self._by_kind = by_kind
+
+    def of(self, kind: type[SomeFact]) -> list[SomeFact]:
+        """Oldest first."""
+        return self._by_kind[kind][::-1]

@@ -1,8 +1,8 @@
 """Following the plan's program, as far as it goes without waiting."""
 
 from backout_core.context_map import written_since
-from backout_core.lane import BLANK, Lane
-from backout_core.machine import gates, mounts, unwinding
+from backout_core.lane import BLANK, new_lane
+from backout_core.machine import gates, mounts, tries, unwinding
 from backout_core.machine.settling import join, store
 from backout_core.machine.turn import Turn
 from backout_core.planned import Instruction, Leave, PlannedMount, PlannedPhase, PlannedStep
@@ -10,50 +10,42 @@ from backout_core.planned import Instruction, Leave, PlannedMount, PlannedPhase,
 
 def proceed(turn: Turn) -> None:
     program = turn.run.plan.program
-    while not turn.run.halted and turn.cursor < len(program):
-        instruction = program[turn.cursor]
-        if turn.awaited and not _may_run_alongside(turn, instruction):
+    while turn.cursor < len(program):
+        instruction, run = program[turn.cursor], turn.run
+        if turn.awaited and not (
+            isinstance(instruction, PlannedStep)
+            and instruction.within.spec.parallel
+            and len(turn.awaited) < run.settings.width
+            and not run.halted
+        ):
             return
-        _follow(turn, instruction)
-    if turn.awaited:
-        return
-    # A cancellation fails the run at its next step. What is left of the program before that is bookkeeping.
-    while turn.run.failure is None and turn.run.doom is None and turn.cursor < len(program):
-        instruction = program[turn.cursor]
-        if isinstance(instruction, Leave) or (not isinstance(instruction, PlannedStep) and _is_empty(instruction)):
-            _follow(turn, instruction)
-            if turn.awaited:
-                return
+        if run.halted and _stops_at(turn, instruction):
+            break
+        if isinstance(instruction, Leave):
+            turn.cursor += 1
+            mounts.leave(turn) if isinstance(instruction.subject, PlannedMount) else _leave_phase(turn, through=True)
+            continue
+        lane = new_lane(instruction, run.input, turn.ctx, 1, turn.now, None, BLANK)
+        if isinstance(instruction, PlannedStep):
+            turn.cursor += 1
+            gated = instruction.spec.when is not None or instruction.slot is not None
+            gates.enter(turn, lane) if gated else tries.start(turn, lane)
         else:
-            turn.fail(turn.cancellation(), turn.run.plan.steps[instruction.index])
-    _conclude(turn)
+            (gates if isinstance(instruction, PlannedPhase) else mounts).enter(turn, lane)
+    if not turn.awaited:
+        _conclude(turn)
 
 
-def _follow(turn: Turn, instruction: Instruction) -> None:
-    if isinstance(instruction, Leave):
-        turn.cursor += 1
-        mounts.leave(turn) if isinstance(instruction.subject, PlannedMount) else _leave_phase(turn, through=True)
-        return
-    lane = Lane(instruction, turn.run.input, turn.ctx, 1, turn.now, None, BLANK)
-    if isinstance(instruction, PlannedStep):
-        turn.cursor += 1
-        gates.enter(turn, lane)
-    elif isinstance(instruction, PlannedPhase):
-        gates.enter(turn, lane)
-    else:
-        mounts.enter(turn, lane)
-
-
-def _may_run_alongside(turn: Turn, instruction: Instruction) -> bool:
-    return (
-        isinstance(instruction, PlannedStep)
-        and instruction.within.spec.parallel
-        and len(turn.awaited) < turn.run.settings.width
-    )
-
-
-def _is_empty(subject: PlannedPhase | PlannedMount) -> bool:
-    return subject.index == subject.stop
+def _stops_at(turn: Turn, instruction: Instruction) -> bool:
+    """A cancellation fails the run at its next step. Until there is one, the rest is only bookkeeping."""
+    if turn.run.failure is not None or turn.run.doom is not None:
+        return True
+    if isinstance(instruction, Leave) or (
+        isinstance(instruction, PlannedMount) and instruction.index == instruction.stop
+    ):
+        return False
+    turn.fail(turn.cancellation(), turn.run.plan.steps[instruction.index])
+    return True
 
 
 def _leave_phase(turn: Turn, through: bool) -> None:

@@ -1,10 +1,9 @@
 """Whether a step or a phase runs: its `when`, then its cache."""
 
-from returns.pipeline import is_successful
-from returns.result import Result
+from attrs import evolve
 
 from backout_core.cache_rules import cache_fault, same_key
-from backout_core.context_map import marked, merged, without
+from backout_core.context_map import marked, merged
 from backout_core.effects import Call, Role
 from backout_core.errors import ends_run
 from backout_core.events import PhaseStarted
@@ -33,16 +32,15 @@ def ask(turn: Turn, role: Role, lane: Lane) -> None:
         turn.issue(Call(role, lane))
 
 
-def answered(turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
+def raised(turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
+    if call.role == "when" or ends_run(error) or turn.run.cancelled is not None:
+        guard_failed(turn, call.lane, error)
+    else:
+        _cache_failed(turn, call, error)
+
+
+def returned(turn: Turn, call: Call, answer: object) -> None:
     lane = call.lane
-    if not is_successful(result):
-        error = result.failure()
-        if call.role == "when" or ends_run(error) or turn.run.cancelled is not None:
-            guard_failed(turn, lane, error)
-        else:
-            _cache_failed(turn, call, error)
-        return
-    answer = result.unwrap()
     if isinstance(answer, Unknown):
         assume(turn, call, answer)
         (_consult_cache if call.role == "when" else _admit)(turn, lane)
@@ -59,7 +57,7 @@ def guard_failed(turn: Turn, lane: Lane, error: BaseException, may_escape: bool 
         turn.withdraw(lane, error)
         return
     escaping = may_escape and turn.run.plan.definition.on_guard_error == "raise" and not ends_run(error)
-    fail_step(turn, lane._replace(attempt=0), error, escaping and turn.run.doom is None)
+    fail_step(turn, evolve(lane, attempt=0), error, escaping and turn.run.doom is None)
 
 
 def assume(turn: Turn, call: Call, missing: Unknown) -> None:
@@ -112,7 +110,7 @@ def _admit(turn: Turn, lane: Lane) -> None:
     turn.emit(PhaseStarted(phase.name))
     if phase.slot is not None or phase.spec.parallel:
         turn.ctx = marked(turn.ctx)
-        turn.change(phase=OpenPhase(lane._replace(ctx=turn.ctx), turn.history))
+        turn.change(phase=OpenPhase(evolve(lane, ctx=turn.ctx), turn.history))
     turn.cursor += 1
 
 
@@ -124,8 +122,8 @@ def _pass_over(turn: Turn, lane: Lane, status: StepStatus) -> None:
         return
     turn.emit(PhaseStarted(subject.name))
     for step in turn.run.plan.steps[subject.index : subject.stop]:
-        turn.ctx = without(turn.ctx, step.spec.clean)
-        settle(turn, without_work(lane._replace(subject=step), status))
+        turn.ctx = merged(turn.ctx, {}, step.spec.clean)
+        settle(turn, without_work(evolve(lane, subject=step), status))
     # After the cleans: the entry holds exactly what outlasted them.
     turn.ctx = merged(turn.ctx, value or {})
     turn.cursor += subject.stop - subject.index + 2

@@ -5,6 +5,7 @@ from backout_core.errors import RunCrashedError, RunUndoneError
 from backout_core.events import CancelRequested, RunStarted, UnwindAbandoned, UnwindStarted
 from backout_core.machine import calls, tries, unwinding
 from backout_core.machine.ending import owed_undos, step_reports
+from backout_core.machine.facts import Facts
 from backout_core.machine.state import Trouble
 from backout_core.machine.turn import Turn
 from backout_core.notices import Notice
@@ -41,7 +42,13 @@ def restart(turn: Turn, resume: bool) -> None:
         _doom(turn, RunCrashedError("the process died before the run was over"))
     failure = turn.run.failure
     if turn.run.stage == "unwinding" and failure is not None:
-        turn.emit(UnwindStarted(failure.error, failure.step.ref, owed_undos(turn.run, turn.history)))
+        turn.emit(
+            UnwindStarted(
+                failure.error,
+                failure.step.ref,
+                owed_undos(turn.run, Facts(turn.history)),
+            )
+        )
     in_flight, turn.awaited = turn.awaited, {}
     for _, effect in sorted(in_flight.items()):
         _take_up(turn, effect)
@@ -76,7 +83,7 @@ def undo(turn: Turn) -> None:
 
 def _announce(turn: Turn) -> None:
     run = turn.run
-    earlier = tuple(report for report in step_reports(run, turn.history) if report.status != "pending")
+    earlier = tuple(report for report in step_reports(run, Facts(turn.history)) if report.status != "pending")
     turn.emit(RunStarted(run.plan, run.settings.run_id, run.settings.dry_run, earlier))
 
 

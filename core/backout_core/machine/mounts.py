@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from returns.pipeline import is_successful
-from returns.result import Result
+from attrs import evolve
 
 from backout_core.context_map import marked, merged, written_since
 from backout_core.declarations import Inherited
@@ -43,11 +42,11 @@ def enter(turn: Turn, lane: Lane) -> None:
         _parse(turn, lane, lane.input if isinstance(spec.input, Inherited) else spec.input)
 
 
-def answered(turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
-    if not is_successful(result):
-        gates.guard_failed(turn, call.lane, result.failure(), may_escape=call.role == "mapper")
-        return
-    value = result.unwrap()
+def raised(turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
+    gates.guard_failed(turn, call.lane, error, may_escape=call.role == "mapper")
+
+
+def returned(turn: Turn, call: Call, value: object) -> None:
     if isinstance(value, Unknown):
         gates.assume(turn, call, value)
     (_parse if call.role == "mapper" else _open)(turn, call.lane, value)
@@ -67,7 +66,7 @@ def _parse(turn: Turn, lane: Lane, value: object) -> None:
     if lane.subject.spec.schema is None or isinstance(value, Unknown):
         _open(turn, lane, value)
     else:
-        gates.ask(turn, "parse", lane._replace(value=value))
+        gates.ask(turn, "parse", evolve(lane, value=value))
 
 
 def _open(turn: Turn, lane: Lane, value: object) -> None:

@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from attrs import frozen
-from returns.pipeline import is_successful
-from returns.result import Result
+from attrs import evolve, frozen
 
 from backout_core import checks
 from backout_core.declarations import StepSpec
@@ -61,20 +59,21 @@ def consider(side: Side, turn: Turn, lane: Lane) -> None:
         pace(side, turn, lane)
 
 
-def answered(side: Side, turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
-    lane = call.lane
-    if not is_successful(result):
-        if side.stopped(turn.run):
-            pace(side, turn, lane)
-        else:
-            turn.record(Remark(last_error(lane), f"{call.role} then raised {describe(result.failure())}"))
-            side.give_up(turn, lane)
-    elif call.role == side.delay:
-        _wait(side, turn, lane, result.unwrap())
-    elif result.unwrap():
-        pace(side, turn, lane)
+def returned(side: Side, turn: Turn, call: Call, answer: object) -> None:
+    if call.role == side.delay:
+        _wait(side, turn, call.lane, answer)
+    elif answer:
+        pace(side, turn, call.lane)
     else:
-        side.give_up(turn, lane)
+        side.give_up(turn, call.lane)
+
+
+def raised(side: Side, turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
+    if side.stopped(turn.run):
+        pace(side, turn, call.lane)
+    else:
+        turn.record(Remark(last_error(call.lane), f"{call.role} then raised {describe(error)}"))
+        side.give_up(turn, call.lane)
 
 
 def pace(side: Side, turn: Turn, lane: Lane) -> None:
@@ -93,7 +92,7 @@ def try_again(side: Side, turn: Turn, lane: Lane) -> None:
     if side.barred(turn.run):
         side.cut_short(turn, lane)
     else:
-        side.start(turn, lane._replace(attempt=lane.attempt + 1).noting(crashed=False, detached=False, time_spent=0.0))
+        side.start(turn, evolve(lane, attempt=lane.attempt + 1).noting(crashed=False, detached=False))
 
 
 def _wait(side: Side, turn: Turn, lane: Lane, delay: object) -> None:

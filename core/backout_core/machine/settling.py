@@ -3,33 +3,35 @@
 from collections.abc import Mapping
 from typing import Any
 
-from backout_core.chain import oldest_first
-from backout_core.context_map import EMPTY, ContextMap, context_of, merged, without
-from backout_core.declarations import StepSpec
+from attrs import evolve
+
+from backout_core.context_map import EMPTY, ContextMap, context_of, merged
 from backout_core.effects import Call
 from backout_core.events import StepFinished
 from backout_core.lane import Lane
-from backout_core.machine.facts import Deferred, Settled
+from backout_core.machine.facts import Deferred, Facts, Settled, Undone, new_settled
 from backout_core.machine.state import OpenPhase
 from backout_core.machine.turn import Turn
 from backout_core.planned import PlannedStep
+from backout_core.quick import quick
 from backout_core.results import StepReport, StepStatus
 from backout_core.step import Unchanged
 from backout_core.unknown import OTHER_KEYS, Unknown
 
+_report = quick(StepReport)
+
 
 def complete(turn: Turn, lane: Lane, output: object) -> None:
     """The step's handler returned."""
-    step, input, _, attempt, started, _, memo = lane
-    changed = True
+    step: PlannedStep = lane.subject
+    undo_ctx: ContextMap | None = EMPTY
     if isinstance(output, Unchanged):
-        output, changed = output.value, False
+        output, undo_ctx = output.value, None
     ctx = contribute(turn, lane, output)
-    undo_ctx = None
-    if changed:
-        keys = step.spec.rollback_keys
-        undo_ctx = context_of({key: ctx[key] for key in keys if key in ctx}) if keys else EMPTY
-    settle(turn, Settled(step, "success", attempt, turn.now - started, input, output, undo_ctx, memo))
+    if step.spec.rollback_keys and undo_ctx is not None:
+        undo_ctx = context_of({key: ctx[key] for key in step.spec.rollback_keys if key in ctx})
+    duration = turn.now - lane.started
+    settle(turn, new_settled(step, "success", lane.attempt, duration, lane.input, output, undo_ctx, lane.memo))
     if step.slot is not None:
         store(turn, lane, output)
 
@@ -57,24 +59,37 @@ def settle(turn: Turn, settled: Settled) -> None:
         turn.events.append(StepFinished(report_of(settled)))
 
 
-def report_of(settled: Settled) -> StepReport:
-    step, status, attempts, duration, _, _, _, memo = settled
-    error = memo.error if status == "failed" else None
-    return StepReport(step.phase, step.name, status, attempts, duration, error, memo.in_doubt, memo.cleanup_error)
+def report_of(settled: Settled, undone: Undone | None = None) -> StepReport:
+    step, status, memo, error = settled.step, settled.status, settled.memo, None
+    if undone is not None:
+        status, error = "rolled-back" if undone.error is None else "rollback-failed", undone.error
+    elif status == "failed":
+        error = memo.error
+    return _report(
+        step.phase, step.name, status, settled.attempts, settled.duration, error, memo.in_doubt, memo.cleanup_error
+    )
 
 
 def store(turn: Turn, lane: Lane, value: object) -> None:
     """Write the cache slot of the lane's step or phase."""
     if turn.run.settings.write_cache and not lane.memo.uncacheable and not turn.run.abandoned:
-        turn.issue(Call("store", lane._replace(value=value)))
+        turn.issue(Call("store", evolve(lane, value=value)))
 
 
-def contribute(turn: Turn, lane: Lane, output: object, has_output: bool = True) -> ContextMap:
+def contribute(turn: Turn, lane: Lane, output: Any, has_output: bool = True) -> ContextMap:
     """Apply a step's cleans and output. Returns the context as that step leaves it."""
     step: PlannedStep = lane.subject
+    spec = step.spec
+    if not has_output or spec.provides is False:
+        writes: Any = {}
+    elif spec.provides is not None:
+        writes = {spec.provides: output}
+    elif type(output) is dict or isinstance(output, Mapping):
+        writes = output
+    else:
+        writes = {OTHER_KEYS: output} if isinstance(output, Unknown) else {}
     try:
-        writes = _writes(step.spec, output) if has_output else {}
-        ctx = _applied(lane.ctx, step.spec, writes)
+        ctx = merged(lane.ctx, writes, spec.clean)
     except Exception as error:  # A mapping that cannot be read must not cost its step the undo.
         turn.fail(error, step)
         return lane.ctx
@@ -87,18 +102,5 @@ def contribute(turn: Turn, lane: Lane, output: object, has_output: bool = True) 
 
 def join(turn: Turn, phase: OpenPhase) -> None:
     """Apply what the steps of a parallel phase put off, in declared order."""
-    deferred = [fact for fact in oldest_first(turn.history, phase.history) if isinstance(fact, Deferred)]
-    for fact in sorted(deferred, key=lambda fact: fact.step.index):
-        turn.ctx = _applied(turn.ctx, fact.step.spec, fact.writes)
-
-
-def _writes(spec: StepSpec, output: object) -> Mapping[Any, Any]:
-    if spec.provides is not None:
-        return {} if spec.provides is False else {spec.provides: output}
-    if isinstance(output, dict | Mapping):
-        return output
-    return {OTHER_KEYS: output} if isinstance(output, Unknown) else {}
-
-
-def _applied(ctx: ContextMap, spec: StepSpec, writes: Mapping[Any, Any]) -> ContextMap:
-    return merged(without(ctx, spec.clean) if spec.clean else ctx, writes)
+    for deferred in sorted(Facts(turn.history, phase.history).of(Deferred), key=lambda fact: fact.step.index):
+        turn.ctx = merged(turn.ctx, deferred.writes, deferred.step.spec.clean)

@@ -1,6 +1,5 @@
 """All that the machine knows about a run."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from attrs import evolve, field, frozen
@@ -8,7 +7,7 @@ from attrs import evolve, field, frozen
 from backout_core.chain import Chain
 from backout_core.context_map import ContextMap
 from backout_core.effects import Call, Wait
-from backout_core.lane import Lane
+from backout_core.lane import BLANK, Lane, Memo
 from backout_core.machine.facts import Fact, Settled
 from backout_core.plan import AnyPlan
 from backout_core.planned import PlannedMount, PlannedPhase, PlannedStep
@@ -60,6 +59,16 @@ class Evict:
 
 
 @frozen
+class Unwind:
+    """What an unwind has to do, in order, and what it leaves. Undoing a finished run begins another unwind."""
+
+    chores: tuple[Settled | Evict, ...] = field(default=(), repr=False)
+    left: tuple[LeftStep, ...] = field(default=(), repr=False)
+    earlier_undos: int = 0
+    memo: Memo = BLANK
+
+
+@frozen
 class Run:
     """The part of the state that most steps leave as it is.
 
@@ -77,21 +86,20 @@ class Run:
     abandoned: bool = False
     doom: Trouble | None = None
     failure: Trouble | None = None
-    chores: tuple[Settled | Evict, ...] = field(default=(), repr=False)
-    left: tuple[LeftStep, ...] = field(default=(), repr=False)
+    unwind: Unwind = field(factory=Unwind)
     by_hand: frozenset[int] = frozenset()
     duration: float = 0.0
 
 
-@frozen
+@frozen(weakref_slot=False)
 class State:
-    """`cursor` points into the plan's program going forward, and into the run's chores when unwinding."""
+    """`cursor` points into the plan's program going forward, and into the unwind's chores when unwinding."""
 
     run: Run
     cursor: int
     ctx: ContextMap
     history: "Chain[Fact]" = field(repr=False, eq=False)
-    awaited: Mapping[int, Call | Wait]
+    awaited: dict[int, Call | Wait]
 
     @property
     def finished(self) -> bool:

@@ -1,10 +1,9 @@
 """The tries of a step: how one starts, fails, is cut off and is cleaned up after."""
 
-from returns.pipeline import is_successful
-from returns.result import Result
+from attrs import evolve
 
-from backout_core.effects import Call, Stop
-from backout_core.errors import RunCrashedError, ScriptAbortedError, StepTimeoutError, is_interruption
+from backout_core.effects import Call, Stop, new_call
+from backout_core.errors import RunCrashedError, ScriptAbortedError, StepTimeoutError
 from backout_core.events import TryFailed, TryStarted
 from backout_core.lane import Lane
 from backout_core.machine import retrying
@@ -21,14 +20,14 @@ def start(turn: Turn, lane: Lane) -> None:
         if lane.attempt == 1:
             turn.withdraw(lane)
         else:
-            _cut_short(turn, lane._replace(attempt=lane.attempt - 1))
+            _cut_short(turn, evolve(lane, attempt=lane.attempt - 1))
         return
     if run.settings.observed:
         turn.events.append(TryStarted(step.phase, step.name, lane.attempt, False))
     if step.spec.arms is None:
-        turn.issue(Call("handler", lane))
+        turn.issue(new_call("handler", lane, step.spec.timeout))
     else:
-        turn.issue(Call("condition", lane.noting(try_started=turn.now)))
+        turn.issue(Call("condition", lane.noting(try_started=turn.now), step.spec.timeout))
 
 
 def withheld(turn: Turn, call: Call) -> None:
@@ -38,23 +37,25 @@ def withheld(turn: Turn, call: Call) -> None:
         _start_arm(turn, call)
 
 
-def answered(turn: Turn, call: Call, result: Result[object, BaseException], interrupted: bool) -> None:
+def returned(turn: Turn, call: Call, value: object) -> None:
     lane = call.lane
     if lane.memo.detached:  # It ended within the grace that its cleanup allows it. Its output comes too late.
-        if not is_successful(result):
-            turn.record(LateError(call.ticket, result.failure()))
         clean_up(turn, lane.noting(detached=False))
-    elif not is_successful(result):
-        error = result.failure()
-        cut_off = interrupted or is_interruption(error)
-        if turn.run.cancelled is not None and not isinstance(error, ScriptAbortedError):
-            error = turn.cancellation(error)
-        clean_up(turn, _failed(turn, lane, error, cut_off))
     elif call.role == "condition":
-        timed = lane.noting(time_spent=turn.now - lane.memo.try_started)
-        _start_arm(turn, Call("on_true" if result.unwrap() else "on_false", timed))
+        remaining = None if call.timeout is None else max(0.0, lane.memo.try_started + call.timeout - turn.now)
+        _start_arm(turn, Call("on_true" if value else "on_false", lane, remaining))
     else:
-        complete(turn, lane, result.unwrap())
+        complete(turn, lane, value)
+
+
+def raised(turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
+    lane = call.lane
+    if lane.memo.detached:
+        turn.record(LateError(call.ticket, error))
+        clean_up(turn, lane.noting(detached=False))
+    else:
+        renamed = turn.run.cancelled is not None and not isinstance(error, ScriptAbortedError)
+        clean_up(turn, _failed(turn, lane, turn.cancellation(error) if renamed else error, cut_off))
 
 
 def overdue(turn: Turn, call: Call) -> None:

@@ -25,7 +25,7 @@ class Turn:
         self.cursor = state.cursor
         self.ctx = state.ctx
         self.history: Chain[Fact] = state.history
-        self.awaited = {**state.awaited}
+        self.awaited = state.awaited.copy()
         self.now = now
         self.effects: list[Effect] = []
         self.events: list[Event] = []

@@ -1,19 +1,17 @@
 """Undoing completed steps, one at a time."""
 
-from returns.pipeline import is_successful
-from returns.result import Result
+from collections.abc import Iterator
 
-from backout_core.chain import oldest_first
 from backout_core.context_map import EMPTY
 from backout_core.declarations import Scope
-from backout_core.effects import Call, Stop
+from backout_core.effects import Call, Stop, new_call
 from backout_core.errors import StepTimeoutError, is_abort
 from backout_core.events import RollbackFinished, TryFailed, TryStarted, UnwindStarted
-from backout_core.lane import BLANK, Lane, Memo
+from backout_core.lane import BLANK, Lane, Memo, new_lane
 from backout_core.machine import retrying
-from backout_core.machine.facts import Detached, Settled, SlotChanged, Undone, UnwindBegan
+from backout_core.machine.facts import Detached, Facts, Settled, SlotChanged, Undone, new_undone
 from backout_core.machine.retrying import Side, last_error
-from backout_core.machine.state import Evict, Trouble
+from backout_core.machine.state import Evict, Trouble, Unwind
 from backout_core.machine.turn import Turn
 from backout_core.notices import Notice
 from backout_core.results import RollbackReport
@@ -22,47 +20,48 @@ from backout_core.text import describe
 
 
 def begin(turn: Turn, failure: Trouble, scope: Scope) -> None:
-    facts = oldest_first(turn.history)
-    dealt_with = turn.run.by_hand | {
-        fact.step.index for fact in facts if isinstance(fact, Undone) and fact.error is None
+    facts = Facts(turn.history)
+    dealt_with = turn.run.by_hand | {fact.step.index for fact in facts.of(Undone) if fact.error is None}
+    settled = facts.of(Settled)
+    standing = {
+        fact.step.index: fact for fact in settled if fact.undo_ctx is not None and fact.step.index not in dealt_with
     }
-    settled = [fact for fact in facts if isinstance(fact, Settled) and fact.step.index not in dealt_with]
-    standing = {fact.step.index: fact for fact in settled if fact.undo_ctx is not None}
     cached = [fact.step for fact in settled if fact.status == "cached"]
-    undo, left = divide(scope, failure.step, (fact.step for fact in standing.values()), cached)
-    chores: list[Settled | Evict] = []
-    evicted: set[str] = set()
-    for step in undo:
-        for subject in (step.within, step):
-            slot = subject.slot
-            if slot and slot.cache.evict_on_rollback and turn.run.settings.write_cache and slot.name not in evicted:
-                evicted.add(slot.name)
-                chores.append(Evict(subject))
-        chores.append(standing[step.index])
-    turn.change(stage="unwinding", failure=failure, halted=True, chores=tuple(chores), left=left)
+    undo, left = divide(scope, failure.step, [fact.step for fact in standing.values()], cached)
+    undos = [standing[step.index] for step in undo]
+    chores = _with_evictions(undos) if turn.run.plan.slots and turn.run.settings.write_cache else undos
+    unwind = Unwind(tuple(chores), left, len(facts.of(Undone)), Memo(run_error=failure.error))
+    turn.change(stage="unwinding", failure=failure, halted=True, unwind=unwind)
     turn.cursor = 0
-    turn.record(UnwindBegan())
     if turn.run.settings.observed:
         turn.emit(UnwindStarted(failure.error, failure.step.ref, tuple(step.ref for step in undo)))
     proceed(turn)
 
 
+def _with_evictions(undos: list[Settled]) -> Iterator[Settled | Evict]:
+    evicted: set[str] = set()
+    for undo in undos:
+        for subject in (undo.step.within, undo.step):
+            if subject.slot and subject.slot.cache.evict_on_rollback and subject.address not in evicted:
+                evicted.add(subject.address)
+                yield Evict(subject)
+        yield undo
+
+
 def proceed(turn: Turn) -> None:
-    run = turn.run
-    assert run.failure is not None
+    unwind = turn.run.unwind
     while not turn.awaited:
-        if run.abandoned or turn.cursor == len(run.chores):
+        if turn.run.abandoned or turn.cursor == len(unwind.chores):
             _warn_of_surviving_entries(turn)
             finish(turn)
             return
-        chore = run.chores[turn.cursor]
+        chore = unwind.chores[turn.cursor]
         turn.cursor += 1
-        if isinstance(chore, Evict):
-            turn.issue(Call("evict", Lane(chore.subject, None, EMPTY, 1, turn.now, None, BLANK)))
-        else:
+        if isinstance(chore, Settled):
             assert chore.undo_ctx is not None
-            memo = Memo(run_error=run.failure.error)
-            start(turn, Lane(chore.step, chore.input, chore.undo_ctx, 1, turn.now, chore.output, memo))
+            start(turn, new_lane(chore.step, chore.input, chore.undo_ctx, 1, turn.now, chore.output, unwind.memo))
+        else:
+            turn.issue(Call("evict", Lane(chore.subject, None, EMPTY, 1, turn.now, None, BLANK)))
 
 
 def finish(turn: Turn) -> None:
@@ -74,14 +73,20 @@ def start(turn: Turn, lane: Lane) -> None:
     if not run.abandoned and step.index not in run.by_hand:
         if run.settings.observed:
             turn.emit(TryStarted(step.phase, step.name, lane.attempt, True))
-        turn.issue(Call("rollback", lane))
+        turn.issue(new_call("rollback", lane, step.spec.rollback_timeout))
 
 
-def answered(turn: Turn, call: Call, result: Result[object, BaseException]) -> None:
-    if is_successful(result):
-        _record(turn, call.lane, None)
+def returned(turn: Turn, call: Call, value: object) -> None:
+    _record(turn, call.lane, None)
+
+
+def raised(turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
+    lane, step = call.lane.noting(error=error), call.lane.subject
+    turn.emit(TryFailed(step.phase, step.name, lane.attempt, True, error))
+    if turn.run.abandoned:
+        _leave_owed(turn, lane)
     else:
-        _failed(turn, call.lane, result.failure())
+        retrying.consider(BACKWARD, turn, lane)
 
 
 def overdue(turn: Turn, call: Call) -> None:
@@ -94,17 +99,7 @@ def overdue(turn: Turn, call: Call) -> None:
         Notice("rollback-detached", f"{error}, and may still be running", "check what it did before you repeat it")
     )
     if not turn.run.abandoned:
-        _failed(turn, call.lane, error)
-
-
-def _failed(turn: Turn, lane: Lane, error: BaseException) -> None:
-    step = lane.subject
-    turn.emit(TryFailed(step.phase, step.name, lane.attempt, True, error))
-    lane = lane.noting(error=error)
-    if turn.run.abandoned:
-        _leave_owed(turn, lane)
-    else:
-        retrying.consider(BACKWARD, turn, lane)
+        raised(turn, call, error, cut_off=True)
 
 
 def _leave_owed(turn: Turn, lane: Lane) -> None:
@@ -116,7 +111,7 @@ def _leave_owed(turn: Turn, lane: Lane) -> None:
 
 def _record(turn: Turn, lane: Lane, error: BaseException | None) -> None:
     step = lane.subject
-    turn.record(Undone(step, error))
+    turn.history = (new_undone(step, error), turn.history)
     if turn.run.settings.observed:
         turn.emit(
             RollbackFinished(RollbackReport(step.phase, step.name, error is None, error), turn.now - lane.started)
@@ -126,10 +121,9 @@ def _record(turn: Turn, lane: Lane, error: BaseException | None) -> None:
 def _warn_of_surviving_entries(turn: Turn) -> None:
     if not turn.run.plan.slots:
         return
-    facts = oldest_first(turn.history)
-    filled = {fact.subject.address: fact.filled for fact in facts if isinstance(fact, SlotChanged)}
+    filled = {fact.subject.address: fact.filled for fact in Facts(turn.history).of(SlotChanged)}
     # An owed undo counts too: it is to be done later, and may be half done already.
-    for step in (chore.step for chore in turn.run.chores if isinstance(chore, Settled)):
+    for step in (chore.step for chore in turn.run.unwind.chores if isinstance(chore, Settled)):
         for subject in (step, step.within):
             if filled.pop(subject.address, False):
                 turn.warn(

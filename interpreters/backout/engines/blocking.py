@@ -8,6 +8,7 @@ from typing import Any
 from attrs import field, frozen
 
 from backout.awaiting import in_running_loop, refuse_async_callables
+from backout.calling import CONTEXTS
 from backout.engines.dispatcher import SIGNAL_LATENCY, Dispatcher, Flight
 from backout.options import RunOptions
 from backout_core.effects import Call, Wait
@@ -78,19 +79,14 @@ class _Blocking(Dispatcher):
 
     def _drive(self, inline: bool) -> None:
         execution, effects = self.execution, self.effects
-        context_for, begin, feed, new_variables = (
-            execution.caller.context_for,
-            execution.begin,
-            execution.feed,
-            self.variables.copy,
-        )
+        caller, begin, feed = execution.caller, execution.begin, execution.feed
         while True:
             while effects:
                 effect = effects.popleft()
                 if not (inline and type(effect) is Call and effect.timeout is None):
                     self.dispatch(effect)
                     continue
-                context, variables = context_for(effect), new_variables()
+                context, variables = CONTEXTS[effect.role](caller, effect), self.variables.copy()
                 begun: Any = variables.run(begin, context)
                 if type(begun) is not Answered:
                     begun = self.follow_up(self.board(context, variables), begun)

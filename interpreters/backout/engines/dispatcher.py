@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _LINGER = 0.02
 # A signal that lands just before a wait begins, or on another thread, is handled only once that wait is over.
 SIGNAL_LATENCY = 0.05
+_HOSTS_SIGNAL_LATENCY = 1.0  # Longer, since a service may have thousands of runs waiting on its loop.
 
 # Runs on the dispatcher's thread, on behalf of another.
 Message = Callable[[], Outcome | None]
@@ -60,7 +61,7 @@ class Dispatcher:
         self.loop: asyncio.AbstractEventLoop | None = None
         self.tasks: dict[asyncio.Task[None], Flight] = {}
         self.timers: list[tuple[float, int, Flight | Wait]] = []
-        self.longest_wait = SIGNAL_LATENCY if options.handle_signals else 3600.0
+        self.longest_wait = SIGNAL_LATENCY if options.handle_signals else _HOSTS_SIGNAL_LATENCY
         self._order = count()
         self._sleeper: asyncio.Future[None] | None = None
 

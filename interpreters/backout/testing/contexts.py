@@ -69,7 +69,7 @@ def _context(role: Role, lane: Lane, given: Surroundings) -> CallContext:
     )
     options = evolve(settled(request), flags=MappingProxyType(dict(given.get("flags", {}))))
     caller = Caller(made, options, on_interrupt=lambda _: None)
-    context = caller.context_for(Call(role, lane._replace(subject=made.steps[0])))
+    context = caller.context_for(Call(role, evolve(lane, subject=made.steps[0])))
     if (signal := given.get("signal")) is not None:
         signal.on_cancel(lambda: context._token().cancel(signal.reason))
     return context
