@@ -33,6 +33,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--temporal": {"metavar": "HOST:PORT", "required": True, "help": "the Temporal server"},
     "--task-queue": {"metavar": "Q", "required": True},
     "--namespace": {"default": "default"},
+    "--pickle": {"action": "store_true", "help": "exchange values as pickles, with callers that you trust"},
 }
 _RUN_OPTIONS = "--input --dry-run --fail-at --interpreter --cache --rollback --journal --codec --run-id --json"
 _TAKING_UP = "TARGET RUN_ID --journal --yes --dry-run --interpreter --codec --json"
@@ -52,7 +53,7 @@ _COMMANDS = {
     "worker": (
         "worker_command",
         "run a Temporal worker for some scripts",
-        "TARGETS --temporal --task-queue --namespace",
+        "TARGETS --temporal --task-queue --namespace --pickle",
     ),
 }
 _POSITIONALS: dict[str, dict[str, Any]] = {
@@ -104,6 +105,8 @@ def _add_command(add_parser: Callable[..., RaisingParser], name: str) -> Raising
         if argument in _POSITIONALS:
             parser.add_argument(argument.lower(), **{"metavar": argument, **_POSITIONALS[argument]})
         else:
-            required: dict[str, Any] = {"required": True} if argument == "--journal" and module == "journal_commands" else {}
+            required: dict[str, Any] = (
+                {"required": True} if argument == "--journal" and module == "journal_commands" else {}
+            )
             parser.add_argument(argument, **_OPTIONS[argument] | required)
     return parser

@@ -3,9 +3,11 @@
 from argparse import Namespace
 from importlib.util import find_spec
 
-from backout.cli import exit_codes
+from backout.cli import exit_codes, output
 from backout.cli.targets import load_script
+from backout.codecs import PickleCodec
 from backout_core.errors import UsageError
+from backout_core.text import quoted
 
 
 def worker(options: Namespace) -> int:
@@ -14,5 +16,13 @@ def worker(options: Namespace) -> int:
     from backout.temporal import serve
 
     scripts = [load_script(target) for target in options.targets]
-    serve(scripts, address=options.temporal, task_queue=options.task_queue, namespace=options.namespace)
+    ready = f"serving {quoted(script.name for script in scripts)} on task queue {quoted([options.task_queue])}"
+    serve(
+        scripts,
+        address=options.temporal,
+        task_queue=options.task_queue,
+        namespace=options.namespace,
+        codec=PickleCodec() if options.pickle else None,
+        on_ready=lambda: output.remark(ready),
+    )
     return exit_codes.SUCCESS

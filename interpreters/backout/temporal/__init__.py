@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 if find_spec("temporalio") is None:
     raise ModuleNotFoundError(
-        "backout.temporal needs the Temporal SDK; install it with: pip install 'backout[temporal]'", name="temporalio"
+        "backout.temporal needs the Temporal SDK; install backout with its temporal extra", name="temporalio"
     )
 
 from backout.temporal.errors import RemoteError, ScriptMismatchError, TemporalError, WorkerLostError
