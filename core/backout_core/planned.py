@@ -81,8 +81,12 @@ class PlannedMount:
     spec: MountSpec
 
     @property
-    def address(self) -> str:
+    def name(self) -> str:
         return self.spec.prefix or self.spec.script
+
+    @property
+    def address(self) -> str:
+        return self.name
 
 
 @frozen

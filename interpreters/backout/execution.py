@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from inspect import isawaitable
+from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
 from backout.awaiting import discard, in_running_loop, needs_run_async, resolved
@@ -16,7 +17,7 @@ from backout.options import RunOptions
 from backout.signals import SignalWatch, on_main_thread
 from backout_core import machine
 from backout_core.cache import WRITING_MODES
-from backout_core.effects import TRY_ROLES, Call, Effect, Wait
+from backout_core.effects import TRY_ROLES, Call, Effect, Stop, Ticket, Wait
 from backout_core.errors import JournalError
 from backout_core.events import Event
 from backout_core.machine import Settings, State, advance
@@ -78,7 +79,9 @@ class Execution:
         self._cancelled = self._abandoned = False
         self._handed_back: BaseException | None = None
         self._closers: list[Callable[[], object]] = []
+        self._performing: dict[Ticket, CallContext] = {}
         self._runner: asyncio.Runner | None = None
+        self._runner_lock = Lock()
 
     def __enter__(self) -> Self:
         stopper, outer, aborted_by = self.caller.stopper, self._outer, self.caller.options.aborted_by
@@ -161,7 +164,17 @@ class Execution:
 
     def perform(self, call: Call) -> Outcome:
         """Make a call on this thread, to its end, whatever its timeout."""
-        return self.perform_with(self.caller.context_for(call))
+        context = self._performing[call.ticket] = self.caller.context_for(call)
+        context._token()
+        try:
+            return self.perform_with(context)
+        finally:
+            self._performing.pop(call.ticket, None)
+
+    def stop(self, stop: Stop) -> None:
+        """Fire the signal of a call that another thread is performing."""
+        if (context := self._performing.get(stop.call.ticket)) is not None:
+            context._token().cancel(stop.reason)
 
     def perform_with(self, context: CallContext) -> Outcome:
         variables = copy_context()
@@ -170,12 +183,13 @@ class Execution:
             return outcome
         if in_running_loop():
             return self.refuse(context, outcome)
-        if self._runner is None:
-            import asyncio
+        with self._runner_lock:
+            if self._runner is None:
+                import asyncio
 
-            self._runner = asyncio.Runner()
-            self._closers.append(self._runner.close)
-        return self._runner.run(self.finish(context, outcome), context=variables)
+                self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+                self._closers.append(self._runner.close)
+            return self._runner.run(self.finish(context, outcome), context=variables)
 
     def sleep(self, wait: Wait) -> Outcome:
         """Sit out a retry delay on this thread, or as much of it as the run still wants."""

@@ -51,8 +51,11 @@ FUNCTIONS: dict[str, Callable[[FunctionContext], Type]] = {
     "backout.running.dry_run": partial(runs.run, needs_input=False),
     "backout.cli.main": partial(runs.run, needs_input=False),
     "backout.testing.rehearsal.rehearse": runs.run,
+    "backout.testing.rehearsal.rehearse_async": runs.run,
     "backout.recovery.recover": runs.run,
+    "backout.recovery.recover_async": runs.run,
     "backout.recovery.undo": runs.run,
+    "backout.recovery.undo_async": runs.run,
 }
 FUNCTION_SIGNATURES: dict[str, Callable[[FunctionSigContext], FunctionLike]] = {
     names.CACHE: caches.type_lambdas,

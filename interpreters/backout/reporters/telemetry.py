@@ -11,7 +11,7 @@ from backout_core.text import describe, message_of
 try:
     from opentelemetry import trace
 except ImportError as missing:
-    raise ImportError('OpenTelemetryReporter needs an extra package: pip install "backout[otel]"') from missing
+    raise ImportError("OpenTelemetryReporter needs OpenTelemetry; install backout with its otel extra") from missing
 
 _Key = tuple[str, str]
 

@@ -1,0 +1,81 @@
+"""Every Python block of the manual is type-checked, and run if it can be. A text block after it is its output."""
+
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXPECTED_ERROR = re.compile(r"# error: \[([\w-]+)\]")
+
+
+class Block(NamedTuple):
+    name: str
+    code: str
+    output: str
+
+
+BLOCKS = [
+    Block(f"{page.stem.lower().replace('-', '_')}_{number}", code, output)
+    for page in PAGES
+    for number, (code, output) in enumerate(
+        re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(), re.S)
+    )
+]
+# Those of the Temporal page need a server, and run with its tests.
+RUNNABLE = [
+    block for block in BLOCKS if not EXPECTED_ERROR.search(block.code) and not block.name.startswith("temporal")
+]
+
+
+@pytest.mark.parametrize("block", RUNNABLE, ids=lambda block: block.name)
+def test_a_block_runs_and_prints_what_the_page_shows(block, tmp_path):
+    (tmp_path / "block.py").write_text(block.code)
+    done = subprocess.run(
+        [sys.executable, "block.py"], cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert not block.output or done.stdout == block.output
+
+
+def test_blocks_and_examples_have_exactly_the_type_errors_that_they_show(tmp_path):
+    readme = next(block for block in BLOCKS if block.name == "readme_0")
+    (quoted,) = re.findall(r"^> (.*)", (ROOT / "README.md").read_text(), re.M)
+    mistaken = re.sub(r'r\.ctx\["zone"\](.*)', r'r.ctx["size"]\1  # error: [backout-rollback-keys]', readme.code)
+    examples = [Block(f"example_{path.stem}", path.read_text(), "") for path in (ROOT / "examples").glob("*.py")]
+    blocks = [*BLOCKS, *examples, Block("readme_mistaken", mistaken, quoted)]
+    for block in blocks:
+        assert not re.search(r"\bcast\b|\bAny\b|type: ignore", block.code), block.name
+        (tmp_path / f"{block.name}.py").write_text(block.code)
+    (tmp_path / "mypy.ini").write_text("[mypy]\nstrict = True\nplugins = backout_mypy\n")
+    report = subprocess.run([sys.executable, "-m", "mypy", "."], cwd=tmp_path, capture_output=True, text=True).stdout
+    expected = [
+        (block.name, str(number), code)
+        for block in blocks
+        for number, line in enumerate(block.code.splitlines(), 1)
+        for code in EXPECTED_ERROR.findall(line)
+    ]
+    assert sorted(re.findall(r"^(\S+)\.py:(\d+): error: .*\[([\w-]+)\]$", report, re.M)) == sorted(expected), report
+    assert all(block.output.strip() in report for block in blocks if EXPECTED_ERROR.search(block.code))
+
+
+@pytest.mark.parametrize("module", ["", ".testing", ".journal", ".reporters", ".events", ".machine", ".temporal"])
+def test_the_reference_has_every_public_name(module):
+    documented = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (ROOT / "docs/reference.md").read_text()))))
+    assert set(import_module(f"backout{module}").__all__) - documented == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
