@@ -4,6 +4,9 @@ import time
 import pytest
 
 from backout import Cache, CacheEntry, MemoryStore, Retry, Script, UnknownStepError, UsageError, plan, read_cache
+from backout_core.cache import CacheSnapshot
+from backout_core.cache_rules import foreign_entry, has_expired, reachable_slot, same_key
+from backout_core.notices import Notice
 from engines import codes, fail, nothing
 
 
@@ -173,7 +176,102 @@ def test_no_name_breaks_out_of_its_mermaid_label():
 
 
 def test_plan_refuses_what_is_no_script_or_no_snapshot():
-    with pytest.raises(UsageError, match="call it first"):
+    with pytest.raises(UsageError, match=r"^expected a Script, not <function .*>; if this builds one, call it first$"):
         plan(lambda: SAMPLE)
-    with pytest.raises(UsageError, match="read_cache"):
+    with pytest.raises(UsageError, match=r"^plan: cache is 'on'; pass the snapshot from read_cache\(script\)$"):
         plan(SAMPLE, cache="on")
+
+
+def test_each_hazard_is_worded_with_its_remedy_after_the_warnings_of_the_snapshot():
+    script = (
+        Script("s")
+        .add_step("a", fail, cache=HIT, rollback=fail, timeout=1)
+        .add_branch("b", condition=fail, on_true=fail, on_false=fail, timeout=1, retry=Retry(2))
+    )
+    made = plan(script, cache=CacheSnapshot(warnings=(Notice("code", "message", "remedy"),)))
+    late = "that times out may still do its work, and nothing would remove it"
+    assert list(map(str, made.warnings)) == [
+        "message; remedy [code]",
+        'step "Main::a" has a rollback, but its cache entry "Main::a" would outlive that rollback, so the next run '
+        "would skip work that was undone; pass evict_on_rollback=True to its Cache [cached-rollback]",
+        f'a try of step "Main::a" {late}; give the step a cleanup [timeout-without-cleanup]',
+        f'a try of step "Main::b" {late}; make the arms safe to repeat [timeout-without-cleanup]',
+    ]
+
+
+def test_an_entry_made_under_a_key_is_a_miss_once_the_cache_has_none():
+    script = Script("s").add_step("a", fail, cache=HIT)
+    assert plan(script, cache=CacheSnapshot({"Main::a": CacheEntry(1, 0.0, key="k")})).steps[0].action == "run"
+
+
+@pytest.mark.parametrize(
+    ("kept", "wanted", "same"),
+    [
+        ([1, [2]], (1, (2,)), True),
+        ([1], [1, 2], False),
+        ([1], [True], False),
+        (["a"], "a", False),
+        ({"k": [1]}, {"k": (1,)}, True),
+        ({"k": 1}, {"k": True}, False),
+        ({"k": 1}, {"k": 1, "more": 2}, False),
+        ({}, None, False),
+        (1, 1.0, True),
+    ],
+)
+def test_a_key_is_compared_as_json_would_keep_it(kept, wanted, same):
+    assert same_key(kept, wanted) is same
+
+
+@pytest.mark.parametrize(("max_age", "now", "expired"), [(None, 1e9, False), (10, 110, False), (10, 111, True)])
+def test_an_entry_expires_once_it_is_older_than_max_age(max_age, now, expired):
+    slot = plan(Script("s").add_step("a", fail, cache=Cache(HIT, max_age=max_age))).slots["Main::a"]
+    assert has_expired(slot, CacheEntry(1, 100.0), now) is expired
+
+
+INNER = Script("inner").add_phase("I", cache=HIT).add_step("i", fail, cache=HIT).add_step("j", fail, cache=HIT)
+HOST = plan(
+    Script("host")
+    .add_step("a", fail, cache=HIT)
+    .use(Script("middle").use(INNER, prefix="n"), prefix="m")
+    .use(INNER)
+    .add_phase("P")
+    .add_step("b", fail, cache=HIT)
+)
+
+
+def test_a_slot_belongs_to_the_script_that_declared_it():
+    slot = HOST.slots["m / n / I::i"]
+    assert [foreign_entry(slot, CacheEntry(1, 0.0, script=name)) for name in (None, "inner")] == [None, None]
+    assert str(foreign_entry(slot, CacheEntry(1, 0.0, script="host"))) == (
+        'cache slot "m / n / I::i" was written by script "host", not "inner", and is ignored; '
+        "give each script a store of its own, or rename the step [foreign-cache-entry]"
+    )
+    assert HOST.slots["P::b"].script == "host"
+
+
+@pytest.mark.parametrize(
+    ("step", "name", "slot"),
+    [
+        ("m / n / I::j", "I::i", "m / n / I::i"),
+        ("m / n / I::i", "I", "m / n / I"),
+        ("I::j", "I::i", "I::i"),
+        ("b", "Main::a", "Main::a"),
+    ],
+)
+def test_a_step_names_earlier_slots_as_its_own_script_does(step, name, slot):
+    assert reachable_slot(HOST.slots, HOST.step(step), name).name == slot
+
+
+@pytest.mark.parametrize(
+    ("step", "name", "hint"),
+    [
+        ("Main::a", "Main::a", "give an earlier step or phase a cache"),
+        ("m / n / I::i", "I::j", 'it can use "I"'),
+        ("m / n / I::j", "nowhere", 'it can use "I", "I::i"'),
+        ("I::i", "Main::a", 'it can use "I"'),
+    ],
+)
+def test_a_step_reaches_neither_its_own_slot_nor_a_later_one_nor_its_hosts(step, name, hint):
+    with pytest.raises(UsageError) as caught:
+        reachable_slot(HOST.slots, HOST.step(step), name)
+    assert str(caught.value) == f'step "{step}": no cache slot "{name}" is declared before it; {hint}'

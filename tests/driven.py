@@ -1,0 +1,211 @@
+"""Drives the pure machine one outcome at a time, and words what it answers so that a test reads as a dialogue."""
+
+from backout_core import events, machine, outcomes
+from backout_core.cache import Cache, CacheEntry, CacheSnapshot
+from backout_core.effects import Call, Stop, Wait
+from backout_core.planner import plan
+from backout_core.script import Script
+from backout_core.text import describe
+
+BOOM, OTHER = ValueError("boom"), OSError("other")
+_TRY = {False: "try", True: "undo"}
+_STOP = {False: "signal", True: "interrupt"}
+_DOUBT = {False: "", True: ", in doubt"}
+_WAIT = {"retry": "wait", "rollback_retry": "rollback_wait"}
+
+
+def never(*_):
+    raise AssertionError("the core called a callable of the user's")
+
+
+class _Store:
+    read = write = clear = never
+
+
+def cache(**options):
+    return Cache(_Store(), **options)
+
+
+def entry(value, key=None):
+    return CacheEntry(value, 0.0, key)
+
+
+def step(name, rollback=never, **options):
+    return lambda built: built.add_step(name, never, rollback=rollback, **options)
+
+
+def branch(name, **options):
+    return lambda built: built.add_branch(name, condition=never, on_true=never, on_false=never, **options)
+
+
+def phase(name, **options):
+    return lambda built: built.add_phase(name, **options)
+
+
+def mount(inner, **options):
+    return lambda built: built.use(inner, **options)
+
+
+def script(*parts, name="test", **options):
+    """A bare name stands for a step with a rollback."""
+    built = Script(name, **options)
+    for part in parts:
+        built = (step(part) if isinstance(part, str) else part)(built)
+    return built
+
+
+class Driven:
+    """A run. Each move takes one second, and returns the effects that it led to. Effects are named "role step"."""
+
+    def __init__(self, built, *, entries=None, warnings=(), cancelled=None, **settings):
+        self.plan = plan(built, cache=CacheSnapshot(entries or {}, warnings=warnings))
+        self.now, self.issued = 0.0, {}
+        self._take(machine.start(self.plan, "input", machine.Settings(**settings), cancelled))
+
+    def __getitem__(self, name):
+        return self.issued[name]
+
+    def feed(self, make, *fields):
+        self.now += 1
+        return self._take(machine.advance(self.state, make(*fields, self.now)))
+
+    def returns(self, name, value=None):
+        return self.feed(outcomes.returned, self[name], value)
+
+    def raises(self, name, error=BOOM):
+        return self.feed(outcomes.raised, self[name], error)
+
+    def interrupted(self, name, error=BOOM):
+        return self.feed(outcomes.Interrupted, self[name], error)
+
+    def overdue(self, name):
+        return self.feed(outcomes.Overdue, self[name])
+
+    def withheld(self, name):
+        return self.feed(outcomes.Withheld, self[name])
+
+    def elapses(self, name):
+        return self.feed(outcomes.Elapsed, self[name])
+
+    def cancel(self, reason="stop"):
+        return self.feed(outcomes.Cancelled, reason)
+
+    def abandon(self):
+        return self.feed(outcomes.Abandoned)
+
+    def fault(self, error=OTHER):
+        return self.feed(outcomes.Faulted, error)
+
+    def restart(self, *, resume):
+        return self.feed(outcomes.Restarted, resume)
+
+    def undo(self):
+        return self.feed(outcomes.UndoRequested)
+
+    def settle(self, name):
+        return self.feed(outcomes.SettledByHand, self.plan.step(name).index)
+
+    def past(self, *names):
+        """The handlers of these steps return nothing."""
+        for name in names:
+            self.returns(f"handler {name}")
+        return self
+
+    def finish(self):
+        """Whatever is awaited from here on returns nothing. Gives the effects that this led to."""
+        said = []
+        while not self.state.finished:
+            assert self.now < 100, "the run does not end"
+            effect = self.state.awaited[min(self.state.awaited)]
+            said += (self.elapses if isinstance(effect, Wait) else self.returns)(_name(effect))
+        return said
+
+    @property
+    def events(self):
+        return [_event(event) for event in self.raw_events]
+
+    @property
+    def ending(self):
+        assert self.state.finished
+        return machine.ending(self.state)
+
+    @property
+    def result(self):
+        return self.ending.result
+
+    @property
+    def verdict(self):
+        result = self.result
+        return "success" if result.ok else f"{result.status} at {result.failed_at}: {describe(result.error)}"
+
+    @property
+    def statuses(self):
+        return [report.status + _DOUBT[report.in_doubt] for report in self.result.steps]
+
+    @property
+    def reports(self):
+        return [_report(report) for report in self.result.steps]
+
+    @property
+    def warnings(self):
+        return [str(warning) for warning in self.result.warnings]
+
+    @property
+    def remarks(self):
+        return [(remark.error, remark.text) for remark in self.ending.remarks]
+
+    def _take(self, transition):
+        self.state, effects, self.raw_events = transition
+        assert self.state.finished != bool(self.state.awaited), "a run awaits something exactly until it is finished"
+        self.issued |= {_name(effect): effect for effect in effects if not isinstance(effect, Stop)}
+        self.effects = [_effect(effect) for effect in effects]
+        return self.effects
+
+
+def _name(effect):
+    subject = effect.lane.subject
+    role = _WAIT[effect.role] if isinstance(effect, Wait) else effect.role
+    return f"{role} {getattr(subject, 'name', subject.address)}"
+
+
+def _effect(effect):
+    if isinstance(effect, Stop):
+        grace = "" if effect.grace is None else f", grace {effect.grace:g}s"
+        return f"{_STOP[effect.interrupt]} {_name(effect.call)}{grace}: {effect.reason}"
+    seconds = effect.timeout if isinstance(effect, Call) else effect.seconds
+    attempt = "" if effect.lane.attempt == 1 else f" #{effect.lane.attempt}"
+    return _name(effect) + attempt + ("" if seconds is None else f" ({seconds:g}s)")
+
+
+def _report(report):
+    errors = "".join(f", {describe(error)}" for error in (report.error, report.cleanup_error) if error is not None)
+    spent = f"x{report.attempts} in {report.duration:g}s"
+    return f"{report.phase}::{report.name} {report.status} {spent}{_DOUBT[report.in_doubt]}{errors}"
+
+
+def _event(event):
+    match event:
+        case events.RunStarted(earlier=earlier):
+            return "started" + "".join(f"; {_report(report)}" for report in earlier)
+        case events.PhaseStarted(name):
+            return f"phase {name}"
+        case events.TryStarted(within, name, attempt, undoing):
+            return f"{_TRY[undoing]} {within}::{name} #{attempt}"
+        case events.TryFailed(within, name, attempt, undoing, error):
+            return f"{_TRY[undoing]} {within}::{name} #{attempt} failed: {describe(error)}"
+        case events.RetryScheduled(within, name, attempt, undoing, delay):
+            return f"{_TRY[undoing]} {within}::{name} #{attempt} in {delay:g}s"
+        case events.StepFinished(report):
+            return _report(report)
+        case events.UnwindStarted(error, failed_at, undo):
+            return f"unwind [{', '.join(map(str, undo))}] from {failed_at}: {describe(error)}"
+        case events.RollbackFinished(report, duration):
+            assert report.ok is (report.error is None)
+            return f"{report} {'undone' if report.ok else f'not undone ({describe(report.error)})'} in {duration:g}s"
+        case events.CancelRequested(reason):
+            return f"cancelled: {reason}"
+        case events.UnwindAbandoned():
+            return "abandoned"
+        case events.Warned(warning):
+            return f"warned {warning.code}"
+    raise AssertionError(f"the machine made {event!r}")
