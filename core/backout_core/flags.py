@@ -46,7 +46,7 @@ def declare_flag(
         raise StepDefinitionError(f"{subject}: {long!r} cannot be typed as a flag; use letters, digits and dashes")
     if short is not None and not (len(short) == 1 and short.isalpha()):
         raise StepDefinitionError(f"{subject}: short is {short!r}; give one letter")
-    if type is bool and choices is None:  # bool("false") is True
+    if type is bool or (type is None and isinstance(default, bool)):  # Or else "false" would be truthy.
         boolean, type = True, None
     if boolean and (type is not None or choices is not None):
         raise StepDefinitionError(f"{subject}: a boolean flag takes no value; drop type and choices, or boolean")

@@ -93,10 +93,11 @@ class UndoRequested:
 
 @frozen
 class SettledByHand:
-    """An operator has dealt with the step at `index`: it is not in doubt, and not to be undone."""
+    """An operator has seen to the step at `index`. It is not in doubt, and if `undone`, not to be undone again."""
 
     index: int
     at: float
+    undone: bool = True
 
 
 Outcome: TypeAlias = (
@@ -161,17 +162,17 @@ def _reduced(call: Call, value: object) -> object:
     if isinstance(value, Unknown):
         return value
     inner = value.value if isinstance(value, Unchanged) else value
-    if isinstance(inner, CoroutineType):
+    if any(isinstance(item, CoroutineType) for item in (inner if isinstance(inner, list | tuple) else [inner])):
         raise UsageError(
-            f'the {call.role} of "{call.subject.address}" returned a coroutine inside a wrapper, so its code never '
-            "ran; await it first"
+            f'the {call.role} of "{call.subject.address}" returned a coroutine inside a list or a wrapper, so its '
+            "code never ran; await it in an async function"
         )
     if call.role in PREDICATE_ROLES:
         return bool(value)
     if call.role in DELAY_ROLES:
         return checks.seconds(f'step "{call.subject.address}"', "the delay", value, UsageError)
     if call.survives_cancellation:
-        if isinstance(value, GeneratorType | AsyncGeneratorType):
+        if isinstance(value, GeneratorType | AsyncGeneratorType | map | filter):
             raise UsageError(
                 f'the {call.role} of "{call.subject.address}" returned a generator, so its code never ran; '
                 "use a loop or a list"

@@ -1,21 +1,42 @@
 """Dealing with awaitables, without loading asyncio for a run that has none."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Awaitable
+from inspect import isawaitable
 from types import CoroutineType
+from typing import TYPE_CHECKING
+
+from returns.primitives.container import BaseContainer
 
 from backout_core import checks
 from backout_core.effects import functions_of
 from backout_core.errors import UsageError
 from backout_core.plan import AnyPlan
 
+if TYPE_CHECKING:
+    from backout.call_contexts import CallContext
 
-async def resolved(awaitable: Awaitable[object]) -> object:
+_GIVING_VALUES = ("handler", "on_true", "on_false", "mapper", "key")
+
+
+async def resolved(context: CallContext, awaitable: Awaitable[object]) -> object:
+    """Await it, and whatever unfinished work that gives. Signals treat the frames above this one as users' code."""
     value = await awaitable
-    # Only coroutines from here on: a finished result may be awaitable too, as connection pools often are.
-    while isinstance(value, CoroutineType):
-        value = await value
+    while value is not None and value is not awaitable and isawaitable(value):
+        if context._call.role in _GIVING_VALUES and _may_be_a_result(value):
+            break
+        awaitable = value
+        value = await awaitable
     return value
+
+
+def _may_be_a_result(value: Awaitable[object]) -> bool:
+    """A task that a step started, or a connection pool, is awaitable and yet may be meant as it is."""
+    import asyncio
+
+    return isinstance(value, asyncio.Task) or not isinstance(value, CoroutineType | asyncio.Future | BaseContainer)
 
 
 def discard(awaitable: Awaitable[object]) -> None:

@@ -50,9 +50,12 @@ class CallContext(contexts.GuardContext[Any, Any, Any]):
             if self._links is None:
                 pass
             elif self._call.survives_cancellation:
-                self._links = [run.on_abandon(lambda: signal.cancel("the run was abandoned"))]
+                self._links = [run.on_abandon(lambda: signal._cancel_aside("the run was abandoned"))]
             else:
-                self._links = [run.on_cancel(lambda: signal.cancel(reason_of(run))), run.on_abandon(signal.abandon)]
+                self._links = [
+                    run.on_cancel(lambda: signal._cancel_aside(reason_of(run))),
+                    run.on_abandon(signal.abandon),
+                ]
         return self._signal
 
     def _end(self) -> None:

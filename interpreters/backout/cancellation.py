@@ -1,7 +1,9 @@
 """The cancel token."""
 
+from _thread import start_new_thread
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import timedelta
 from queue import Empty, SimpleQueue
 from threading import TIMEOUT_MAX
@@ -11,20 +13,30 @@ from backout_core.errors import ScriptAbortedError
 from backout_core.text import message_of
 
 Callback = Callable[[], object]
+Waiters = set[SimpleQueue[None]]
+_CALLBACK_PATIENCE = 0.05
 
 
 class _Latch:
     """Happens once. It takes no lock, because a signal handler may fire it in the middle of any of its methods."""
 
-    __slots__ = ("_callbacks", "fired")
+    __slots__ = ("_callbacks", "fired", "waiters")
 
     def __init__(self) -> None:
         self.fired: list[object] = []
+        self.waiters: Waiters = set()
         self._callbacks: dict[object, Callback] = {}
 
-    def fire(self, reason: object) -> None:
+    def set(self, reason: object) -> bool:
+        """Returns whether there are callbacks to call."""
         if not self.fired:
             self.fired.append(reason)
+        for waiter in self.waiters.copy():
+            waiter.put(None)
+        return bool(self._callbacks)
+
+    def fire(self, reason: object) -> None:
+        self.set(reason)
         for handle in self._callbacks.copy():
             self._call(handle)
 
@@ -62,6 +74,25 @@ class CancelToken(contexts.CancelToken):
     def cancel(self, reason: object = None) -> None:
         self._cancel.fire(reason)
 
+    def _cancel_aside(self, reason: object) -> None:
+        """Cancel, with the callbacks on another thread and only a moment's wait for them.
+
+        A step's callback may be slow, or need a lock that the code which a signal interrupted is holding.
+        """
+        over: SimpleQueue[None] = SimpleQueue()
+
+        def call_back() -> None:
+            self.cancel(reason)
+            over.put(None)
+
+        if self._cancel.set(reason):
+            try:
+                start_new_thread(copy_context().run, (call_back,))  # Starting a Thread would take locks too.
+            except RuntimeError:
+                call_back()
+            with suppress(Empty):
+                over.get(timeout=_CALLBACK_PATIENCE)
+
     def abandon(self) -> None:
         self._cancel.fire("abandoned")
         self._abandon.fire(None)
@@ -77,12 +108,13 @@ class CancelToken(contexts.CancelToken):
     def wait(self, seconds: float | timedelta | None = None) -> bool:
         limit = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
         woken: SimpleQueue[None] = SimpleQueue()
-        withdraw = self.on_cancel(lambda: woken.put(None))
+        self._cancel.waiters.add(woken)
         try:
             with suppress(Empty):
-                woken.get(timeout=None if limit is None or limit > TIMEOUT_MAX / 2 else max(0.0, limit))
+                if not self.cancelled:
+                    woken.get(timeout=None if limit is None or limit > TIMEOUT_MAX / 2 else max(0.0, limit))
         finally:
-            withdraw()
+            self._cancel.waiters.discard(woken)
         return self.cancelled
 
     def raise_if_cancelled(self) -> None:

@@ -43,6 +43,8 @@ def with_loose_ends(
 ) -> BaseException:
     """Whoever gets an exception gets no result, and must still learn what is left to do."""
     ends = list(map(mask, loose_ends(result)))
+    if result.ok:
+        ends.append("every step had got through by then, so nothing was undone")
     unsaid = [end for end in ends if not _add_note(error, f"backout: {end}")]
     if logged:  # Nobody reads the notes of an exit or a cancellation.
         _log(result.run_id, unsaid if isinstance(error, Exception) else ends)

@@ -63,6 +63,8 @@ class Execution:
         self._input = input
         self._wake = wake
         self._recorder = None if dry_run else options.recorder
+        if self._recorder is not None:
+            self._recorder.mask = self.caller.broadcast.secrets.mask
         self._outer = options.signal
         self._watch = SignalWatch(self.caller) if options.handle_signals and on_main_thread() else None
         self._settings = Settings(
@@ -174,7 +176,7 @@ class Execution:
     def stop(self, stop: Stop) -> None:
         """Fire the signal of a call that another thread is performing."""
         if (context := self._performing.get(stop.call.ticket)) is not None:
-            context._token().cancel(stop.reason)
+            context._token()._cancel_aside(stop.reason)
 
     def perform_with(self, context: CallContext) -> Outcome:
         variables = copy_context()
@@ -217,7 +219,7 @@ class Execution:
 
     async def finish(self, context: CallContext, awaitable: Awaitable[object]) -> Outcome:
         try:
-            value = await resolved(awaitable)
+            value = await resolved(context, awaitable)
         except GeneratorExit:
             raise
         except BaseException as error:

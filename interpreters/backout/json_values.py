@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -41,16 +41,35 @@ def to_plain(value: object) -> Any:
 
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields of an attrs, dataclass or pydantic instance."""
-    kind = type(value)
+    if hasattr(type(value), "model_dump"):
+        return dict(value)
+    names = None if isinstance(value, tuple) else field_names(type(value))
+    return None if names is None else {name: getattr(value, name) for name in names}
+
+
+def field_names(kind: Any) -> list[str] | None:
     if attrs.has(kind):
-        return {field.name: getattr(value, field.name) for field in attrs.fields(kind)}
+        return [field.name for field in attrs.fields(kind)]
     if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-    return dict(value) if hasattr(kind, "model_dump") else None
+        return [field.name for field in dataclasses.fields(kind)]
+    names = getattr(kind, "_fields", None) if issubclass(kind, tuple) else getattr(kind, "model_fields", None)
+    return None if names is None else list(names)
+
+
+def require_same_fields(kind: type, stored: Sequence[str], positional: bool) -> None:
+    """Refuse to restore an instance whose class has changed, as a renamed field would silently take its default."""
+    names = field_names(kind) or []
+    added = [name for name in names if name not in stored]
+    kept = list(stored) == names[: len(stored)] if positional else not added or set(stored) <= set(names)
+    # Only a default that is a class attribute shows through an instance that lacks the field.
+    if not kept or not all(hasattr(kind, name) and not hasattr(getattr(kind, name), "__get__") for name in added):
+        raise UsageError(f"{kind.__qualname__} had the fields {', '.join(stored)}, and now has {', '.join(names)}")
 
 
 def first_difference(original: Any, copy: Any, path: str) -> str | None:
     """Where the copy differs from the original, in value or in type."""
+    if original is copy:
+        return None
     if type(original) is not type(copy):
         return f"the {type(original).__name__} at {path}, but give a {type(copy).__name__}"
     if (fields := fields_of(original)) is not None:

@@ -109,7 +109,12 @@ def _check_mount_inputs(plan: AnyPlan, input: object) -> None:
         if isinstance(instruction, PlannedMount):
             spec = instruction.spec
             value = inputs[-1] if isinstance(spec.input, Inherited) else mapped if callable(spec.input) else spec.input
-            inputs.append(value if value is mapped else _parsed(spec.script, spec.schema, value))
+            if value is not mapped and spec.schema is not None:
+                from backout.schemas import is_type
+
+                # A parsing function is called only once, when its mount is reached: it may use up its argument.
+                value = _parsed(spec.script, spec.schema, value) if is_type(spec.schema) else mapped
+            inputs.append(value)
         elif isinstance(instruction, Leave) and isinstance(instruction.subject, PlannedMount):
             inputs.pop()
 

@@ -14,10 +14,14 @@ from backout_core.outcomes import unwrapped
 from backout_core.text import describe, message_of
 
 
+def is_type(schema: object) -> bool:
+    return isinstance(schema, type | NewType) or get_origin(schema) is not None
+
+
 def parse(schema: Any, value: object, subject: str) -> object:
     """The value as the schema makes it. Raises `SchemaValidationError`, which lists every bad field."""
     try:
-        if isinstance(schema, type | NewType) or get_origin(schema) is not None:
+        if is_type(schema):
             return converter.structure(value, schema)
         parsed = schema(value)
         if isawaitable(parsed):

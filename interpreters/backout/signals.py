@@ -5,6 +5,7 @@ just after it returns. So the decision to interrupt is made from the stack itsel
 """
 
 import _thread
+import os
 import signal
 import sys
 import threading
@@ -12,19 +13,22 @@ import time
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from backout.awaiting import resolved
 from backout.call_contexts import CallContext
 from backout.calling import Caller, invoke
 
 SAME_KEYPRESS = 0.25
 _NUDGE_INTERVAL = 0.02
+_BLOCKING_THE_LOOP = 0.2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # The runs on the main thread, outermost first, and the handlers from before the first of them.
 _watches: list["SignalWatch"] = []
 _former: list[Any] = []
 _nudged: list[CallContext] = []
+_mask_before_fork = threading.local()
 
 
 def on_main_thread() -> bool:
@@ -52,11 +56,10 @@ class SignalWatch:
             stop, stopped = self._nudgers.pop()
             stop.put(None)
             stopped.get()
-        if len(_watches) == 1:
-            for number, handler in zip(_SIGNALS, _former, strict=True):
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
-            _nudged.clear()
-        _watches.remove(self)
+        if _watches == [self]:
+            _restore()
+        elif self in _watches:
+            _watches.remove(self)
 
     def hear(self, name: str, now: float) -> bool:
         """Count a signal, unless it is an echo of the last."""
@@ -94,28 +97,61 @@ class SignalWatch:
 
     def _enforce_grace(self) -> None:
         """A rollback on the main thread cannot be detached, so once its grace is over it is interrupted."""
-        calls, _ = _calls_on(sys._current_frames().get(threading.main_thread().ident or 0))
-        for context in calls:
+        calls = _calls_on(sys._current_frames().get(threading.main_thread().ident or 0))[0]
+        for context, _ in calls:
             if context._caller is self.caller and context._call.survives_cancellation:
                 self.interrupt_later(context, self.caller.options.grace)
+
+
+def _restore() -> None:
+    if _watches:
+        for number, handler in zip(_SIGNALS, _former, strict=False):
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    _nudged.clear()
+    _watches.clear()
+
+
+def _before_fork() -> None:
+    if _watches:
+        _mask_before_fork.value = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def _after_fork(in_child: bool) -> None:
+    """A child that a step forks is no part of the run, and must die of SIGTERM, even of one that comes at once."""
+    if in_child:
+        _restore()
+    if (mask := vars(_mask_before_fork).pop("value", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _after_fork(False), after_in_child=lambda: _after_fork(True)
+    )
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
     calls, in_users_code = _calls_on(frame)
     if number == signal.SIGINT and _nudged:
         wanted = _nudged.pop()
-        if in_users_code and calls[0] is wanted:
+        if in_users_code and calls[0].context is wanted:
             _interrupt(wanted)
         return
-    tidying = [context._caller for context in calls if context._call.survives_cancellation]
+    tidying = [call for call in calls if call.context._call.survives_cancellation]
+    # A script that a rollback runs is part of that rollback. Other runs on a rollback's loop are not.
+    hosts = [call.context._caller for call in tidying if not call.awaited]
     counted = None
     for watch in list(_watches):
         if watch.hear(signal.Signals(number).name, time.monotonic()):
             counted = watch
-        if watch.caller in tidying and watch.heard < 2:
-            break  # A script that a rollback runs is part of that rollback.
-    if counted is not None and calls and not tidying:
-        _interrupt(calls[0]) if in_users_code else counted.interrupt_later(calls[0], _NUDGE_INTERVAL)
+        if watch.caller in hosts and watch.heard < 2:
+            break
+    if counted is None or not calls or tidying:
+        return
+    if in_users_code and not calls[0].awaited:
+        _interrupt(calls[0].context)
+    # A coroutine is cancelled at its next await, and needs interrupting only if it blocks the loop.
+    counted.interrupt_later(calls[0].context, _BLOCKING_THE_LOOP if calls[0].awaited else _NUDGE_INTERVAL)
 
 
 def _interrupt(context: CallContext) -> None:
@@ -123,15 +159,20 @@ def _interrupt(context: CallContext) -> None:
     raise KeyboardInterrupt
 
 
-def _calls_on(top: FrameType | None) -> tuple[list[CallContext], bool]:
+class _OnStack(NamedTuple):
+    context: CallContext
+    awaited: bool
+
+
+def _calls_on(top: FrameType | None) -> tuple[list[_OnStack], bool]:
     """The calls in progress on a stack, innermost first; and whether only users' code is above the innermost."""
-    calls: list[CallContext] = []
+    calls: list[_OnStack] = []
     ours_above = False
     frame = top
     while frame is not None:
-        if frame.f_code is invoke.__code__:
+        if frame.f_code is invoke.__code__ or frame.f_code is resolved.__code__:
             ours_above = ours_above or frame is top
-            calls.append(frame.f_locals["context"])
+            calls.append(_OnStack(frame.f_locals["context"], awaited=frame.f_code is resolved.__code__))
         elif not calls and str(frame.f_globals.get("__name__")).startswith("backout."):
             ours_above = True
         frame = frame.f_back

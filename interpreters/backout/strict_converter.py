@@ -18,7 +18,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 from uuid import UUID
 
 import attrs
-from cattrs import Converter
+from cattrs import Converter, override
 from cattrs.cols import is_mapping, is_namedtuple, list_structure_factory, mapping_structure_factory
 from cattrs.errors import IterableValidationError, IterableValidationNote
 from cattrs.gen import make_dict_structure_fn
@@ -155,8 +155,16 @@ def _is_record(kind: Any) -> bool:
     return isinstance(origin, type) and (attrs.has(origin) or dataclasses.is_dataclass(origin))
 
 
+def _as(kind: Any, value: object, _: object) -> object:
+    return converter.structure(value, kind)
+
+
 def _record(kind: Any) -> Hook:
-    structure = make_dict_structure_fn(kind, converter, _cattrs_forbid_extra_keys=True)
+    overrides: dict[str, Any] = {}
+    with suppress(NameError, TypeError):  # cattrs does not resolve a name in quotes inside a type, as in list["Node"].
+        hints = get_type_hints(kind) if get_origin(kind) is None else {}
+        overrides = {name: override(struct_hook=partial(_as, hint)) for name, hint in hints.items() if get_args(hint)}
+    structure = make_dict_structure_fn(kind, converter, _cattrs_forbid_extra_keys=True, **overrides)
     return lambda value, _: value if isinstance(value, get_origin(kind) or kind) else structure(_fields(value), kind)
 
 

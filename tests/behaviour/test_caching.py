@@ -210,3 +210,16 @@ def test_a_plan_is_run_exactly_or_not_at_all(engine, log, store):
     with pytest.raises(StalePlanError, match="Main::build"):
         engine.run(warm)
     assert log == []
+
+
+@pytest.mark.parametrize(("mode", "evict"), [("on", False), ("refresh", False), ("read-only", True), ("off", True)])
+def test_an_entry_from_an_earlier_run_that_outlives_a_rollback_is_warned_of(engine, store, mode, evict):
+    store.write("P", CacheEntry({}, time.time()))
+    script = Script("s").add_phase("P", cache=Cache(store, stale=lambda e: True, evict_on_rollback=evict))
+    result = engine.run(script.add_step("a", nothing, rollback=nothing).add_step("b", fail), cache=mode)
+    assert codes(result) == ["cache-outlived-rollback"] and store.read("P") is not None
+
+
+def test_no_store_is_given_a_value_that_its_schema_would_change(engine, log, store):
+    script = building(log, Cache(store, schema=dict[str, date]), {"day": "2030-01-02"})
+    assert [engine.run(script).ctx for _ in range(2)] == [{"day": "2030-01-02"}] * 2 and log == ["build"] * 2

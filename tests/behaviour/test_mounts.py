@@ -115,3 +115,10 @@ def test_a_mounted_script_validates_its_input_as_early_as_can_be(engine, log):
     assert log == []
     mapped = engine.run(started(log, "a").use(inner, prefix="p", input=lambda g: {"name": 1}))
     assert isinstance(mapped.error, SchemaValidationError) and log == ["a", "-a"]
+
+
+def test_a_mounted_scripts_parsing_function_is_called_once(engine):
+    inner = (
+        Script("inner").define_input(lambda raw: raw.pop("region", "default")).add_step("a", lambda s: {"in": s.input})
+    )
+    assert engine.run(Script("s").use(inner, input={"region": "eu"})).ctx == {"in": "eu"}

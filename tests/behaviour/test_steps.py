@@ -129,7 +129,15 @@ def wrapped_coroutine(_):
     return Success(coroutine)
 
 
-@pytest.mark.parametrize("lazy", [lambda r: (x for x in [1]), wrapped_coroutine])
+@pytest.mark.parametrize(
+    "lazy",
+    [
+        lambda r: (x for x in [1]),
+        lambda r: map(print, [1]),
+        wrapped_coroutine,
+        lambda r: [wrapped_coroutine(r).unwrap()],
+    ],
+)
 def test_a_rollback_whose_code_never_ran_has_failed(engine, lazy):
     result = engine.run(Script("s").add_step("a", nothing, rollback=lazy).add_step("b", fail))
     assert isinstance(result.rollbacks[0].error, UsageError) and "never ran" in str(result.rollbacks[0].error)
@@ -206,3 +214,19 @@ def test_a_plan_runs_like_its_script(engine, log):
 def test_a_script_without_steps_succeeds_with_a_warning(engine):
     result = engine.run(Script("s").add_phase("P", when=fail))
     assert result.ok and codes(result) == ["no-steps"]
+
+
+@pytest.mark.parametrize("later", [lambda work: FutureResult(work), lambda work: asyncio.gather(work)])
+def test_unfinished_work_that_an_async_callable_returns_is_awaited(engine, log, later):
+    async def work(name):
+        await asyncio.sleep(0.001)
+        log.append(name)
+        return Success(None)
+
+    async def forgetful(context):
+        return later(work("undo" if hasattr(context, "output") else "do"))
+
+    engine.run(
+        Script("s").add_step("a", forgetful, rollback=forgetful).add_step("b", lambda s: log.append("b") or fail(s))
+    )
+    assert log == ["do", "b", "undo"]

@@ -100,3 +100,12 @@ def test_a_step_that_cannot_fail_or_does_not_exist_is_pointed_out():
     assert codes(walk(script, fail_at="a")) == ["dry-run-not-reached"]
     with pytest.raises(UnknownStepError):
         walk(script, outputs={"b": 1})
+
+
+def test_a_mapper_can_pass_on_what_is_partly_known():
+    first, second = (
+        Script("first").add_step("a", fail),
+        Script("second").add_step("b", fail, when=lambda g: g.input["ip"]),
+    )
+    result = walk(Script("s").use(first, provides="eu").use(second, prefix="p", input=lambda g: g.ctx["eu"]))
+    assert statuses(result)["b"] == "success" and codes(result) == ["dry-run-assumed"]

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 
 from backout import Retry, Script, ThreadedInterpreter, run, run_async
@@ -29,6 +30,17 @@ def hang(_):
 async def hang_async(_):
     say("waiting")
     await asyncio.sleep(600)
+
+
+async def block_the_loop(context):
+    hang(context)
+
+
+def hang_holding_a_lock(s):
+    lock = threading.Lock()
+    s.signal.on_cancel(lock.acquire)
+    with lock:
+        hang(s)
 
 
 def until_stdin_closes(_):
@@ -68,6 +80,8 @@ handlers = {
     "unhandled": hang,
     "partial": functools.partial(hang),
     "async": hang_async,
+    "blocking async": block_the_loop,
+    "callback needs lock": hang_holding_a_lock,
     "nested": nested(hang),
 }
 script = (

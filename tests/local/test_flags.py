@@ -9,7 +9,7 @@ FLAGGED = (
     .define_flag("target_env", short="e", default="dev", choices=["dev", "prod"], help="100% of where")
     .define_flag("replicas", default=1)
     .define_flag("wait", boolean=True, default=True)
-    .define_flag("no_cache", type=bool)
+    .define_flag("no_cache", default=False)
     .define_flag("tag", long="image-tag", type=str.upper)
     .add_step("read flags", lambda s: s.flags)
 )
@@ -40,6 +40,7 @@ def test_flags_are_parsed_by_name(argv, changed):
         (["-e", "--wait"], MissingFlagValueError, "--target-env needs a value"),
         (["--replicas", "many"], FlagError, "invalid int value"),
         (["-e", "qa"], FlagError, "invalid choice"),
+        (["--no-cache", "false"], UnknownFlagError, "unknown argument"),
         (["--wait=false"], FlagError, "--wait"),
     ],
 )

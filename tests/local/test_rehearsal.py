@@ -4,7 +4,7 @@ from itertools import count
 import pytest
 
 from backout import Cache, CancelToken, MemoryStore, Retry, Script, Unchanged, UsageError
-from backout.testing import RehearsalError, rehearse, rehearse_async, rollback_context, step_context
+from backout.testing import RehearsalError, cleanup_context, rehearse, rehearse_async, rollback_context, step_context
 from engines import Boom, Events, fail, nothing
 
 
@@ -127,3 +127,25 @@ def test_one_callable_can_be_tested_with_a_ready_context():
     r = rollback_context(ctx={"x": 1}, output=5, error=Boom())
     assert (r.output, type(r.error), r.ctx, r.signal.cancelled) == (5, Boom, {"x": 1}, False)
     assert rollback_context(run_id="r").idempotency_key == step_context(run_id="r").idempotency_key
+
+
+def test_a_rollback_that_outlasts_its_timeout_is_a_finding(world):
+    script = Script("s").add_step("a", nothing, rollback=nothing, rollback_timeout=0)
+    assert findings(script, world) == [("a", "its rollback outlasted its timeout of 0s")]
+
+
+def test_an_error_in_observe_is_raised_once_the_run_is_unwound(world):
+    with pytest.raises(ZeroDivisionError):
+        rehearse(making(Script("s"), world, "a"), observe=lambda: 1 / (1 - world["count"]))
+    assert world == {"things": [], "count": 0}
+
+
+def test_an_observation_must_compare_by_value(world):
+    assert rehearse(making(Script("s"), world, "a"), observe=world.items).runs == 2
+    with pytest.raises(UsageError, match="compares by value"):
+        rehearse(making(Script("s"), world, "a"), observe=object)
+
+
+def test_a_cleanup_can_be_tested_with_a_ready_context():
+    c = cleanup_context("input", {"x": 1}, cause=Boom(), attempt=2)
+    assert (c.input, c.ctx, type(c.cause), c.attempt) == ("input", {"x": 1}, Boom, 2)

@@ -170,3 +170,13 @@ def test_a_function_parses_and_its_error_is_the_reason():
     assert (parsed(lambda text: text.split(), "a b"), parsed(lambda value: Success(value), 1)) == (["a", "b"], 1)
     assert problems(lambda value: value["port"], {}) == {"": "KeyError: 'port'"}
     assert problems(lambda value: Failure(ValueError("too big")), 1) == {"": "too big"}
+
+
+@dataclass
+class Tree:
+    branches: list["Tree"]
+
+
+def test_a_class_named_in_quotes_is_resolved():
+    assert parsed(Tree, {"branches": [{"branches": []}]}) == Tree([Tree([])])
+    assert problems(Tree, {"branches": [{}]}) == {"branches[0].branches": "is missing"}

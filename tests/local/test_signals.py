@@ -60,7 +60,14 @@ UNWOUND = {"status": "aborted", "error": "ScriptAbortedError", "undone": ["b", "
 
 @pytest.mark.parametrize(
     ("scenario", "number"),
-    [("handler", signal.SIGINT), ("partial", signal.SIGTERM), ("async", signal.SIGINT), ("nested", signal.SIGTERM)],
+    [
+        ("handler", signal.SIGINT),
+        ("partial", signal.SIGTERM),
+        ("async", signal.SIGINT),
+        ("blocking async", signal.SIGINT),
+        ("callback needs lock", signal.SIGINT),
+        ("nested", signal.SIGTERM),
+    ],
 )
 def test_a_signal_in_a_handler_unwinds_and_leaves_the_step_in_doubt(child, scenario, number):
     run = child(scenario)

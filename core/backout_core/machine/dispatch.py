@@ -63,7 +63,7 @@ def _take_in(turn: Turn, outcome: Outcome) -> None:
             if wait := _claim(turn, outcome.wait):
                 calls.elapsed(turn, wait)
         case outcomes.SettledByHand():
-            turn.change(by_hand=turn.run.by_hand | {outcome.index})
+            intervening.settle(turn, outcome.index, outcome.undone)
         case outcomes.UndoRequested():
             if finished:
                 intervening.undo(turn)

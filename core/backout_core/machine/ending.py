@@ -72,11 +72,11 @@ def step_reports(run: Run, facts: Facts) -> tuple[StepReport, ...]:
     reports: list[StepReport | None] = [None] * len(run.plan.steps)
     for settled in facts.of(Settled):
         index = settled.step.index
-        if index in run.by_hand:
-            by_hand = Undone(settled.step, None) if settled.status == "success" else None
-            reports[index] = evolve(report_of(settled, by_hand), in_doubt=False)
-        else:
-            reports[index] = report_of(settled, undone.get(index))
+        reports[index] = report = report_of(settled, undone.get(index))
+        if index in run.checked_by_hand:
+            if index in run.undone_by_hand and settled.status == "success":
+                report = report_of(settled, Undone(settled.step, None))
+            reports[index] = evolve(report, in_doubt=False)
     return tuple(
         [
             report or StepReport(step.phase, step.name, "pending")
@@ -86,7 +86,7 @@ def step_reports(run: Run, facts: Facts) -> tuple[StepReport, ...]:
 
 
 def owed_undos(run: Run, facts: Facts) -> tuple[StepRef, ...]:
-    over = run.by_hand | {undo.step.index for undo in facts.of(Undone)[run.unwind.earlier_undos :]}
+    over = run.undone_by_hand | {undo.step.index for undo in facts.of(Undone)[run.unwind.earlier_undos :]}
     return tuple(
         chore.step.ref for chore in run.unwind.chores if isinstance(chore, Settled) and chore.step.index not in over
     )

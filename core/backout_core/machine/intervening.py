@@ -56,14 +56,14 @@ def restart(turn: Turn, resume: bool) -> None:
 
 def _take_up(turn: Turn, effect: Call | Wait) -> None:
     lane = tries.lost_to_crash(turn, effect.lane) if effect.role in TRY_ROLES else effect.lane
-    index = lane.subject.index
-    if index in turn.run.by_hand and turn.run.stage == "forward" and effect.role != "store":
+    index, run = lane.subject.index, turn.run
+    if index in turn.run.checked_by_hand and turn.run.stage == "forward" and effect.role != "store":
         # The operator dealt with the tries so far. If another one completes, it is to be undone like any other.
-        turn.change(by_hand=turn.run.by_hand - {index})
+        turn.change(checked_by_hand=run.checked_by_hand - {index}, undone_by_hand=run.undone_by_hand - {index})
         if lane.memo.error is not None:
             tries.cleaned_up(turn, lane.noting(detached=False))
             return
-    if effect.role == "rollback" and index not in turn.run.by_hand:
+    if effect.role == "rollback" and index not in run.undone_by_hand:
         message = f'the process died during the rollback of step "{lane.subject.address}", so it runs again'
         turn.warn(Notice("rollback-repeated", message, "make sure that it is safe to repeat"))
     if effect.role in TRY_ROLES:
@@ -79,6 +79,12 @@ def undo(turn: Turn) -> None:
         turn.change(abandoned=False, cancelled=None)
         error = RunUndoneError("the run was undone on request")
         unwinding.begin(turn, Trouble(failure.error, failure.step) if failure else Trouble(error, steps[-1]), "all")
+
+
+def settle(turn: Turn, index: int, undone: bool) -> None:
+    turn.change(checked_by_hand=turn.run.checked_by_hand | {index})
+    if undone:
+        turn.change(undone_by_hand=turn.run.undone_by_hand | {index})
 
 
 def _announce(turn: Turn) -> None:

@@ -87,7 +87,8 @@ class Run:
     doom: Trouble | None = None
     failure: Trouble | None = None
     unwind: Unwind = field(factory=Unwind)
-    by_hand: frozenset[int] = frozenset()
+    checked_by_hand: frozenset[int] = frozenset()
+    undone_by_hand: frozenset[int] = frozenset()
     duration: float = 0.0
 
 

@@ -31,7 +31,9 @@ def start(turn: Turn, lane: Lane) -> None:
 
 
 def withheld(turn: Turn, call: Call) -> None:
-    if call.role in ("handler", "condition"):
+    if call.lane.memo.detached:  # Its deadline came first, so it has failed already.
+        clean_up(turn, call.lane.noting(detached=False))
+    elif call.role in ("handler", "condition"):
         start(turn, call.lane)
     else:
         _start_arm(turn, call)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from backout_core.cache import CacheMode
 from backout_core.context_map import EMPTY
 from backout_core.declarations import Scope
 from backout_core.effects import Call, Stop, new_call
@@ -14,6 +15,7 @@ from backout_core.machine.retrying import Side, last_error
 from backout_core.machine.state import Evict, Trouble, Unwind
 from backout_core.machine.turn import Turn
 from backout_core.notices import Notice
+from backout_core.planned import Slot
 from backout_core.results import RollbackReport
 from backout_core.scope import divide
 from backout_core.text import describe
@@ -21,7 +23,7 @@ from backout_core.text import describe
 
 def begin(turn: Turn, failure: Trouble, scope: Scope) -> None:
     facts = Facts(turn.history)
-    dealt_with = turn.run.by_hand | {fact.step.index for fact in facts.of(Undone) if fact.error is None}
+    dealt_with = {fact.step.index for fact in facts.of(Undone) if fact.error is None}
     settled = facts.of(Settled)
     standing = {
         fact.step.index: fact for fact in settled if fact.undo_ctx is not None and fact.step.index not in dealt_with
@@ -29,6 +31,10 @@ def begin(turn: Turn, failure: Trouble, scope: Scope) -> None:
     cached = [fact.step for fact in settled if fact.status == "cached"]
     undo, left = divide(scope, failure.step, [fact.step for fact in standing.values()], cached)
     undos = [standing[step.index] for step in undo]
+    if by_hand := {turn.run.plan.steps[index].address for index in turn.run.undone_by_hand}:
+        # They stay among the chores, so that their cache entries are seen to.
+        undo = [step for step in undo if step.address not in by_hand]
+        left = tuple(step for step in left if str(step) not in by_hand)
     chores = _with_evictions(undos) if turn.run.plan.slots and turn.run.settings.write_cache else undos
     unwind = Unwind(tuple(chores), left, len(facts.of(Undone)), Memo(run_error=failure.error))
     turn.change(stage="unwinding", failure=failure, halted=True, unwind=unwind)
@@ -70,7 +76,7 @@ def finish(turn: Turn) -> None:
 
 def start(turn: Turn, lane: Lane) -> None:
     step, run = lane.subject, turn.run
-    if not run.abandoned and step.index not in run.by_hand:
+    if not run.abandoned and step.index not in run.undone_by_hand:
         if run.settings.observed:
             turn.emit(TryStarted(step.phase, step.name, lane.attempt, True))
         turn.issue(new_call("rollback", lane, step.spec.rollback_timeout))
@@ -121,7 +127,11 @@ def _record(turn: Turn, lane: Lane, error: BaseException | None) -> None:
 def _warn_of_surviving_entries(turn: Turn) -> None:
     if not turn.run.plan.slots:
         return
-    filled = {fact.subject.address: fact.filled for fact in Facts(turn.history).of(SlotChanged)}
+    plan = turn.run.plan
+    filled = {
+        name: slot.entry is not None or _may_be_filled(slot, plan.snapshot.mode) for name, slot in plan.slots.items()
+    }
+    filled |= {fact.subject.address: fact.filled for fact in Facts(turn.history).of(SlotChanged)}
     # An owed undo counts too: it is to be done later, and may be half done already.
     for step in (chore.step for chore in turn.run.unwind.chores if isinstance(chore, Settled)):
         for subject in (step, step.within):
@@ -129,11 +139,16 @@ def _warn_of_surviving_entries(turn: Turn) -> None:
                 turn.warn(
                     Notice(
                         "cache-outlived-rollback",
-                        f'cache slot "{subject.address}" outlives the rollback of step "{step.address}", '
+                        f'an entry in cache slot "{subject.address}" outlives the rollback of step "{step.address}", '
                         "so the next run would skip work that was undone",
                         'run once with cache="refresh", and pass evict_on_rollback=True to its Cache',
                     )
                 )
+
+
+def _may_be_filled(slot: Slot, mode: CacheMode) -> bool:
+    """For a slot that was not read. With the cache off, only someone who counts on an eviction needs telling."""
+    return mode == "refresh" or (mode == "off" and slot.cache.evict_on_rollback)
 
 
 BACKWARD = Side(

@@ -15,10 +15,10 @@ from backout_core.planned import Slot
 
 def write_entry(slot: Slot, value: object, key: object, saved_at: float | None = None) -> object:
     schema, store = slot.cache.schema, slot.cache.store
-    if schema is not None and getattr(store, "holds_json", False):
+    if schema is not None:
         from backout.json_values import first_difference, to_plain
 
-        plain = to_plain(value)
+        plain = to_plain(value) if getattr(store, "holds_json", False) else value
         if (difference := first_difference(value, _parsed(slot, plain), "value")) is not None:
             raise UsageError(f"its schema would not restore {difference}; make the schema match the output")
         value = plain

@@ -9,7 +9,9 @@ from attrs import field, frozen
 
 from backout.awaiting import in_running_loop
 from backout.engines.blocking import at_least_one
-from backout.engines.dispatcher import Dispatcher, Flight
+from backout.engines.dispatcher import SIGNAL_LATENCY, Dispatcher
+from backout.engines.flights import Flight
+from backout.engines.loops import close_loop
 from backout.engines.offloading import off_loop
 from backout.options import RunOptions
 from backout_core import checks
@@ -35,7 +37,19 @@ class AsyncInterpreter:
     def execute(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
         if in_running_loop():
             raise UsageError("run() cannot use AsyncInterpreter inside a running event loop; use await run_async(...)")
-        return asyncio.run(self.execute_async(plan, input, options))
+        driver, loop = _OnLoop(plan, input, options, self.max_concurrency or float("inf")), asyncio.new_event_loop()
+        driver.longest_wait = SIGNAL_LATENCY
+        task = loop.create_task(driver.run())
+        try:
+            while not task.done():
+                try:
+                    loop.run_until_complete(task)
+                except BaseException as error:
+                    if not task.done():
+                        driver.interrupted(error)
+            return task.result()
+        finally:
+            close_loop(loop, options.grace, driver.tasks)
 
     async def execute_async(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
         return await _OnLoop(plan, input, options, self.max_concurrency or float("inf")).run()
@@ -47,14 +61,27 @@ class _OnLoop(Dispatcher):
     async def run(self) -> RunResult[Any]:
         self.loop = asyncio.get_running_loop()
         with self.execution as execution:
+            await self._tell(execution.start)
             try:
-                await self._tell(execution.start)
-                await self._drive()
+                while not execution.finished:
+                    try:
+                        await self._drive()
+                    except GeneratorExit:
+                        raise
+                    except BaseException as error:
+                        self.survive(error)
             finally:
-                remaining = self.wind_down() if hasattr(execution, "state") else lambda: None
-                while (seconds := remaining()) is not None:
-                    await self._sleep_shielded(seconds)
+                remaining = self.wind_down()
+            while (seconds := remaining()) is not None:
+                await self._sleep_shielded(seconds)
             return execution.result()
+
+    def interrupted(self, error: BaseException) -> None:
+        """Something was raised into the loop, or into a task between two calls."""
+        if hasattr(self.execution, "state") and not self.execution.journaled:
+            self.survive(error)
+        else:  # The machine has not started, or another thread may be feeding it.
+            self.execution.hand_back(error)
 
     def launch(self, flight: Flight) -> None:
         if _is_native(flight.context._call):
@@ -63,17 +90,28 @@ class _OnLoop(Dispatcher):
             super().launch(flight)
 
     async def fly(self, flight: Flight) -> None:
+        try:
+            await self._fly_on(flight)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.interrupted(error)
+            raise asyncio.CancelledError from None
+
+    async def _fly_on(self, flight: Flight) -> None:
         """Await a call. A task costs several times a step, so this one goes on to the next call while it may."""
-        execution, task = self.execution, flight.task
+        execution, task = self.execution, asyncio.current_task()
         assert task is not None
         slice_ends = execution.now() + _TIME_SLICE
         while True:
-            begun = flight.awaitable or execution.begin(flight.context)
+            begun = flight.begun = execution.begin(flight.context) if flight.begun is None else flight.begun
             outcome = await execution.finish(flight.context, begun) if isinstance(begun, Awaitable) else begun
             if outcome.at > slice_ends or not self._may_go_on(task):
                 self.arrive(flight, outcome)
                 return
-            effects = execution.feed(self.land(flight, outcome))
+            flight.outcome = outcome
+            self.land(flight)
+            effects = execution.feed(outcome)
             call = effects[0] if len(effects) == 1 else None
             if not (isinstance(call, Call) and call.timeout is None and _is_native(call)):
                 self.effects.extend(effects)
@@ -84,10 +122,11 @@ class _OnLoop(Dispatcher):
     def _may_go_on(self, task: asyncio.Task[None]) -> bool:
         if self.execution.journaled or self.effects or len(self.flights) > 1 or task.cancelling():
             return False
-        try:
-            return copy_context() == self.variables  # What one callable sets must not reach the next.
-        except Exception:
+        if self.sleeper is None or self.sleeper.cancelled():  # The caller was cancelled, and has yet to hear of it.
             return False
+        # What one callable sets must not reach the next.
+        current, given = copy_context(), self.variables
+        return len(current) == len(given) and all(current[variable] is value for variable, value in given.items())
 
     async def _drive(self) -> None:
         execution = self.execution
@@ -101,7 +140,7 @@ class _OnLoop(Dispatcher):
             elif execution.has_news:
                 await self._tell(execution.poll)
             else:
-                await self._sleep_shielded(self.patience())
+                await self._sleep_shielded(self.timers.seconds_to_next(self.longest_wait))
 
     async def _tell(self, method: Callable[..., list[Effect]], *outcome: Outcome) -> None:
         if self.execution.journaled:

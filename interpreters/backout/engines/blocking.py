@@ -1,7 +1,6 @@
 """The interpreters that block their caller. Awaitables run on one event loop, on the caller's thread."""
 
-from collections.abc import Awaitable, Iterator
-from contextlib import suppress
+from collections.abc import Awaitable
 from queue import Empty
 from typing import Any
 
@@ -9,11 +8,12 @@ from attrs import field, frozen
 
 from backout.awaiting import in_running_loop, refuse_async_callables
 from backout.calling import CONTEXTS
-from backout.engines.dispatcher import SIGNAL_LATENCY, Dispatcher, Flight
+from backout.engines.dispatcher import SIGNAL_LATENCY, Dispatcher
+from backout.engines.flights import Flight
 from backout.options import RunOptions
-from backout_core.effects import Call, Wait
+from backout_core.effects import Call
 from backout_core.errors import UsageError
-from backout_core.outcomes import Answered, Elapsed, Interrupted, Outcome
+from backout_core.outcomes import Answered, Outcome
 from backout_core.plan import AnyPlan
 from backout_core.results import RunResult
 
@@ -49,33 +49,25 @@ class _Blocking(Dispatcher):
         with self.execution as execution:
             self.effects.extend(execution.start())
             try:
-                self._drive_through_interrupts(inline)
+                while not execution.finished:
+                    try:
+                        self._drive(inline)
+                    except BaseException as error:
+                        self.survive(error)
             finally:
                 self._close()
             return execution.result()
 
-    def follow_up(self, flight: Flight, begun: Outcome | Awaitable[object]) -> Outcome | None:
-        if isinstance(begun, Awaitable) and self.loop is None:
-            if in_running_loop():
-                return self.land(flight, self.execution.refuse(flight.context, begun))
+    def spawn(self, flight: Flight) -> None:
+        if self.loop is None and in_running_loop():
+            assert isinstance(flight.begun, Awaitable)
+            flight.outcome = self.execution.refuse(flight.context, flight.begun)
+            return
+        if self.loop is None:
             import asyncio
 
             self.loop = asyncio.new_event_loop()
-        return super().follow_up(flight, begun)
-
-    def _drive_through_interrupts(self, inline: bool) -> None:
-        """With signals left to the host, its handlers can raise anywhere in here. The run still unwinds."""
-        interrupts = 0
-        while True:
-            try:
-                return self._drive(inline)
-            except (KeyboardInterrupt, SystemExit) as error:
-                interrupts += 1
-                self.execution.hand_back(error)
-                if interrupts > 1:
-                    self.execution.caller.stopper.abandon()
-                for outcome in list(self._mislaid(error)):
-                    self.effects.extend(self.execution.feed(outcome))
+        super().spawn(flight)
 
     def _drive(self, inline: bool) -> None:
         execution, effects = self.execution, self.effects
@@ -87,18 +79,20 @@ class _Blocking(Dispatcher):
                     self.dispatch(effect)
                     continue
                 context, variables = CONTEXTS[effect.role](caller, effect), self.variables.copy()
-                begun: Any = variables.run(begin, context)
-                if type(begun) is not Answered:
-                    begun = self.follow_up(self.board(context, variables), begun)
-                if begun is not None:
+                begun = variables.run(begin, context)
+                if type(begun) is Answered:
                     effects += feed(begun)
+                else:
+                    flight = self.board(context, variables)
+                    flight.begun = begun
+                    self.inbox.put(flight)
             if execution.finished:
                 return
             if (outcome := self.next_outcome()) is not None:
                 effects += feed(outcome)
             elif execution.has_news:
                 effects += execution.poll()
-            elif (outcome := self._wait(self.patience())) is not None:
+            elif (outcome := self._wait(self.timers.seconds_to_next(self.longest_wait))) is not None:
                 effects += feed(outcome)
 
     def _wait(self, seconds: float) -> Outcome | None:
@@ -109,32 +103,17 @@ class _Blocking(Dispatcher):
             message = self.inbox.get(timeout=seconds)
         except Empty:
             return None
-        return message()
-
-    def _mislaid(self, error: BaseException) -> Iterator[Outcome]:
-        """Outcomes for the effects that the machine awaits, but that the interrupt made us drop."""
-        known = {*self.flights, *(effect.ticket for effect in self.effects if isinstance(effect, Call | Wait))}
-        known |= {subject.ticket for _, _, subject in self.timers if isinstance(subject, Wait)}
-        now = self.execution.now()
-        for effect in self.execution.state.awaited.values():
-            if effect.ticket not in known:
-                yield Interrupted(effect, error, now) if isinstance(effect, Call) else Elapsed(effect, now)
+        return self.receive(message)
 
     def _close(self) -> None:
         remaining = self.wind_down()
         while (seconds := remaining()) is not None:
-            if (late := self._wait(seconds)) is not None:
-                self.execution.feed(late)
-        loop, self.loop = self.loop, None
-        if loop is not None:
-            import asyncio
+            try:
+                if (late := self._wait(seconds)) is not None:
+                    self.execution.feed(late)
+            except BaseException as error:
+                self.survive(error)
+        if self.loop is not None:
+            from backout.engines.loops import close_loop
 
-            # What handlers left running in the background ends with the loop, as under asyncio.run.
-            strays = asyncio.all_tasks(loop) - self.tasks.keys()
-            for task in strays:
-                task.cancel()
-            with suppress(Exception):
-                if strays:
-                    loop.run_until_complete(asyncio.wait(strays, timeout=self.execution.caller.options.grace))
-                loop.run_until_complete(loop.shutdown_asyncgens())
-            loop.close()
+            close_loop(self.loop, self.execution.caller.options.grace, self.tasks)

@@ -32,15 +32,13 @@ class DryRunInterpreter:
         failing = None if self.fail_at is None else plan.step(self.fail_at)
         outputs = {plan.step(name).index: output for name, output in (self.outputs or {}).items()}
         with Execution(plan, input, options, dry_run=True) as execution:
-            effects, reached = deque(execution.start()), False
+            effects, reached, touched = deque(execution.start()), False, list[Unknown]()
             while not execution.finished:
                 effect = effects.popleft()
                 if isinstance(effect, Wait):
                     effects += execution.feed(Elapsed(effect, execution.now()))
-                elif isinstance(effect, Call) and effect.role == "parse":
-                    effects += execution.feed(execution.perform(effect))
-                elif isinstance(effect, Call) and effect.role in GUARD_ROLES:
-                    effects += execution.feed(_ask(execution, effect))
+                elif isinstance(effect, Call) and (effect.role in GUARD_ROLES or effect.role == "parse"):
+                    effects += execution.feed(self._ask(execution, effect, touched))
                 elif isinstance(effect, Call) and effect.subject is failing and effect.role in ("handler", "condition"):
                     reached, error = True, StepFailure(f'the dry run was told to fail at "{effect.subject.address}"')
                     effects += execution.feed(raised(effect, error, execution.now()))
@@ -53,17 +51,22 @@ class DryRunInterpreter:
                 )
             return execution.result()
 
+    def _ask(self, execution: Execution, call: Call, touched: list[Unknown]) -> Outcome:
+        """Ask a guard. If it touches anything unknown, so is its answer, even if it hides the error."""
+        touched.clear()
+        context = (WatchedStaleCheck if call.role == "stale" else WatchedGuard)(execution.caller, call, touched)
+        outcome = execution.perform_with(context)
+        return returned(call, touched[0], execution.now()) if touched and isinstance(outcome, Answered) else outcome
+
+
+class PreviewInterpreter(DryRunInterpreter):
+    """For a recovery. It asks no guards, which may look at work that only the real recovery will have done."""
+
+    def _ask(self, execution: Execution, call: Call, touched: list[Unknown]) -> Outcome:
+        return returned(call, Unknown("the real recovery"), execution.now())
+
 
 def _stand_in(call: Call, outputs: Mapping[int, object]) -> object:
     if call.role in ("handler", "on_true"):
         return outputs.get(call.subject.index, Unknown(f'"{call.subject.address}"'))
     return 0 if call.role.endswith("delay") else True
-
-
-def _ask(execution: Execution, call: Call) -> Outcome:
-    """Ask a guard. If it touches anything unknown, so is its answer, even if it hides the error."""
-    context = (WatchedStaleCheck if call.role == "stale" else WatchedGuard)(execution.caller, call)
-    outcome = execution.perform_with(context)
-    if context.touched and isinstance(outcome, Answered):
-        return returned(call, context.touched[0], execution.now())
-    return outcome

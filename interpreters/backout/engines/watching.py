@@ -10,9 +10,11 @@ from backout_core.unknown import OTHER_KEYS, PartlyKnown, Unknown
 
 
 class WatchedGuard(CallContext):
-    def __init__(self, caller: Caller, call: Call) -> None:
+    """`touched` is one list for the whole run, since a mapper may pass a watched value on as a mount's input."""
+
+    def __init__(self, caller: Caller, call: Call, touched: list[Unknown]) -> None:
         super().__init__(caller, call)
-        self.touched: list[Unknown] = []
+        self.touched = touched
 
     @property
     def input(self) -> Any:

@@ -27,8 +27,7 @@ class Workers:
         self.busy -= 1
 
     def dismiss(self) -> None:
-        for _ in self.threads:
-            self._jobs.put(None)
+        self._jobs.put(None)
 
     def reap(self, thread: Thread) -> None:
         thread.join()
@@ -38,4 +37,5 @@ class Workers:
         while (job := self._jobs.get()) is not None:
             job()
             del job
+        self._jobs.put(None)  # Pass it on.
         self._on_exit(thread)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from mypy.nodes import Expression, LambdaExpr, RefExpr
 from mypy.subtypes import is_subtype
 from mypy.typeops import make_simplified_union
-from mypy.types import AnyType, NoneType, Type, UnionType
+from mypy.types import AnyType, NoneType, Type, UnionType, get_proper_type
 
 from backout_mypy.call import Call
 from backout_mypy.checker import Checker, alternatives, anything
@@ -27,6 +27,8 @@ def _flag_type(call: Call) -> Type:
         return truth
     argument = call.given("default")
     default = NoneType() if argument is None else widened(checker, checker.infer(argument))
+    if convert is None and not isinstance(get_proper_type(default), AnyType) and is_subtype(default, truth):
+        return truth
     parsed = _implied(call, default) if convert is None else _converted(checker, convert)
     # argparse converts a default that is a string.
     covered = parsed if convert is None else UnionType([parsed, checker.instance("builtins.str")])
