@@ -37,7 +37,7 @@ def recovery(folder: Path) -> None:
         journal, script = Journal(folder / f"{count}.db"), script_of(handlers(count))
         run(script, silent=True, journal=journal, run_id="r")
         with closing(sqlite3.connect(journal.path)) as connection, connection:
-            connection.execute("DELETE FROM entries WHERE position = (SELECT max(position) FROM entries)")
+            connection.execute("DELETE FROM entries WHERE place = (SELECT max(place) FROM entries)")
         cases[str(count)] = partial(recover, script, journal, "r", preview=True, silent=True)
         assert cases[str(count)]().steps[0].status == "rolled-back"
     best = best_of(cases, rounds=5)

@@ -18,7 +18,7 @@ def bodies(journal):
 
 def crash_after(journal, position):
     """Forget the entries of the first run that follow this one."""
-    sql(journal, "DELETE FROM entries WHERE position > ?", position)
+    sql(journal, "DELETE FROM entries WHERE place % 4294967296 > ?", position)
     sql(journal, "UPDATE runs SET status = 'running', ended_at = NULL, error = NULL, owing = 0, in_doubt = 0")
 
 

@@ -2,9 +2,12 @@
 
 import json
 import pickle
+from io import BytesIO
 from typing import Any, ClassVar, Protocol
 
 from attrs import field, frozen
+
+from backout.json_values import field_names, require_same_fields
 
 
 class Codec(Protocol):
@@ -15,6 +18,18 @@ class Codec(Protocol):
     def decode(self, data: bytes, /) -> Any: ...
 
 
+class _Pickler(pickle.Pickler):
+    def __init__(self, buffer: BytesIO) -> None:
+        super().__init__(buffer, protocol=5)
+        self.fields: dict[type, list[str]] = {}
+
+    def reducer_override(self, value: object) -> Any:
+        # Only classes that are pickled anyway: an instance with a __reduce__ of its own may not name its class.
+        if isinstance(value, type) and (names := field_names(value)) is not None:
+            self.fields[value] = names
+        return NotImplemented
+
+
 @frozen
 class PickleCodec:
     """Stores almost anything. Decoding can run code, so the bytes must come from someone you trust."""
@@ -22,10 +37,16 @@ class PickleCodec:
     name: ClassVar[str] = "pickle"
 
     def encode(self, value: object) -> bytes:
-        return pickle.dumps(value, protocol=5)
+        """A pickle of the value, and if it holds data classes, one of their fields."""
+        pickler = _Pickler(buffer := BytesIO())
+        pickler.dump(value)
+        return buffer.getvalue() + (pickle.dumps(pickler.fields, protocol=5) if pickler.fields else b"")
 
     def decode(self, data: bytes) -> Any:
-        return pickle.loads(data)
+        value = pickle.load(buffer := BytesIO(data))
+        for kind, names in pickle.load(buffer).items() if buffer.tell() < len(data) else ():
+            require_same_fields(kind, names, positional=issubclass(kind, tuple) or "__slots__" in vars(kind))
+        return value
 
 
 @frozen
@@ -38,7 +59,9 @@ class JsonCodec:
     def encode(self, value: object) -> bytes:
         from backout.tagged_json import to_tagged
 
-        return json.dumps(to_tagged(value, self.types), separators=(",", ":")).encode()
+        data = json.dumps(to_tagged(value, self.types), separators=(",", ":")).encode()
+        self.decode(data)  # Better to fail now than in a recovery.
+        return data
 
     def decode(self, data: bytes) -> Any:
         from backout.tagged_json import from_tagged

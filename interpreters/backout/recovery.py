@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal, TypedDict, TypeVar, Unpack
 
 from backout import launch
-from backout.engines.dry import DryRunInterpreter
+from backout.engines.dry import PreviewInterpreter
 from backout.journal import Journal
 from backout.journal.reopening import Purpose, reopen
 from backout.options import Interpreter, Reporters, Request
@@ -97,5 +97,5 @@ def _reopening(
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {quoted(sorted(unknown))}")
     request = Request(**options)
-    interpreter = DryRunInterpreter() if preview else request.interpreter
+    interpreter = PreviewInterpreter() if preview else request.interpreter
     return partial(reopen, script, journal, run_id, purpose, request), interpreter

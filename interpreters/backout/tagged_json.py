@@ -17,13 +17,17 @@ from zoneinfo import ZoneInfo
 
 import attrs
 
-from backout.json_values import fields_of
+from backout.json_values import field_names, fields_of, require_same_fields
 from backout_core.errors import UsageError
 
 TAG = "$type"
 
 
 def _moment_parts(moment: datetime | time) -> list[object]:
+    if not (
+        moment.tzinfo is None or moment.utcoffset() == moment.tzinfo.utcoffset(None) or hasattr(moment.tzinfo, "key")
+    ):
+        raise UsageError(f"JSON cannot hold a time zone of type {type(moment.tzinfo).__name__}; use zoneinfo, or UTC")
     return [moment.isoformat(), getattr(moment.tzinfo, "key", None), moment.fold]
 
 
@@ -97,7 +101,8 @@ def _tagged(value: Any, types: Mapping[str, type]) -> Any:
         if getattr(value, "__pydantic_private__", None):
             raise UsageError(f"JSON would lose the private attributes of {kind.__qualname__}; make them fields")
         content.pop("__orig_class__", None)
-    return {TAG: _name_of(kind), "value": _tagged(content, types)}
+    names = {"fields": field_names(kind)} if isinstance(value, tuple) and not isinstance(value, Enum) else {}
+    return {TAG: _name_of(kind), "value": _tagged(content, types), **names}
 
 
 def _untagged(data: Any, types: Mapping[str, type]) -> Any:
@@ -110,7 +115,10 @@ def _untagged(data: Any, types: Mapping[str, type]) -> Any:
     content = _untagged(data["value"], types)
     if data[TAG] in _FORMS:
         return _FORMS[data[TAG]][2](content)
-    return _instance(_class_named(data[TAG], types), content)
+    kind = _class_named(data[TAG], types)
+    if not issubclass(kind, Enum):
+        require_same_fields(kind, list(data.get("fields", content)), positional="fields" in data)
+    return _instance(kind, content)
 
 
 def _instance(kind: Any, content: Any) -> object:
@@ -123,10 +131,6 @@ def _instance(kind: Any, content: Any) -> object:
     instance = object.__new__(kind)  # Not __init__: converters and validators have run already.
     for name, value in content.items():
         object.__setattr__(instance, name, value)
-    try:
-        fields_of(instance)
-    except AttributeError as error:
-        raise UsageError(f"{kind.__qualname__} has gained the field {error.name} since it was stored") from None
     return instance
 
 
@@ -134,7 +138,10 @@ def _is_data_class(kind: Any) -> bool:
     return isinstance(kind, type) and (
         issubclass(kind, Enum)
         or (issubclass(kind, tuple) and hasattr(kind, "_make"))
-        or (not issubclass(kind, BaseException) and (attrs.has(kind) or dataclasses.is_dataclass(kind)))
+        or (
+            not issubclass(kind, BaseException | dict | list | set | str | int)
+            and (attrs.has(kind) or dataclasses.is_dataclass(kind))
+        )
         or hasattr(kind, "model_construct")
     )
 

@@ -28,7 +28,7 @@ def test_a_killed_program_is_listed_shown_and_recovered_after_asking(cli, trace,
         answer(text)
         declined = cli("recover", "deploy.py:script", "r", *JOURNAL)
         assert declined.code == 2 and cause in declined.err
-        assert "This will:\n  undo    Main::boot\n  leave   Main::check (in doubt" in declined.err
+        assert "This will:\n  undo    Main::boot\n  doubt   Main::check (a try was cut off" in declined.err
     assert cli("recover", "deploy.py:script", "r", *JOURNAL, "--dry-run").code == 0 and "destroy web" not in trace()
 
     answer("y\n")
@@ -62,3 +62,27 @@ def test_a_refusal_is_one_line_and_touches_nothing(cli, trace, argv, cause):
     cli("run", "deploy.py:script", "--run-id", "r", *JOURNAL)
     done = cli(*argv.split(), *JOURNAL)
     assert done.code == 2 and len(done.err.splitlines()) == 1 and cause in done.err and len(trace()) == 1
+
+
+PACKAGED = """
+import enum, backout
+
+class Env(enum.Enum):
+    PROD = 1
+
+script = backout.Script("s").add_step("a", lambda s: Env.PROD, rollback=lambda r: print("same:", r.output is Env.PROD))
+"""
+
+
+@pytest.mark.parametrize("regular", [True, False])
+def test_a_target_spelled_another_way_restores_the_same_classes(project, regular):
+    (project / "ops").mkdir()
+    (project / "ops" / "job.py").write_text(PACKAGED)
+    if regular:
+        (project / "ops" / "__init__.py").touch()
+    command = [sys.executable, "-m", "backout"]
+    subprocess.run([*command, "run", "ops.job:script", "--run-id", "r", *JOURNAL], capture_output=True, check=True)
+    done = subprocess.run(
+        [*command, "undo", "ops/job.py:script", "r", "--yes", *JOURNAL], capture_output=True, text=True
+    )
+    assert "same: True" in done.stdout, done.stderr

@@ -77,11 +77,14 @@ def test_a_dry_run_does_no_work_and_makes_no_journal(cli, trace, project):
         ("run deploy.py:script --input @missing.json", "No such file"),
         ("run deploy.py:script --input @.", "Is a directory"),
         ('run deploy.py:typed --input {"name":1}', "name: expected str"),
+        ("run deploy.py:script --input @~no-such-user/x", "No such file"),
+        ("runs --journal empty", "there is no journal"),
         ("runs --journal missing.db", "there is no journal"),
         ("run deploy.py:script --journal deploy.py", "no backout journal"),
     ],
 )
 def test_bad_usage_gets_one_line_and_nothing_runs(cli, trace, project, argv, cause):
+    (project / "empty").touch()
     (project / "broken.py").write_text("1 / 0")
     (project / "exits.py").write_text("raise SystemExit(0)")
     done = cli(*argv.split())
@@ -140,3 +143,19 @@ def test_a_closed_pipe_and_an_ascii_terminal_change_neither_the_unwind_nor_the_e
     done = subprocess.run(command, stdout=writer, stderr=writer, env=environment | {"PYTHONIOENCODING": "ascii"})
     os.close(writer)
     assert done.returncode == 1 and trace() == ["check None", "destroy web"]
+
+
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-", "2>/dev/full"])
+def test_output_that_cannot_be_written_does_not_change_the_exit_code(project, redirection):
+    (project / "quiet.py").write_text("import backout\ns = backout.Script('s').add_step('a', id)")
+    assert (
+        subprocess.run(["sh", "-c", f'"$0" -m backout run quiet.py:s --json {redirection}', sys.executable]).returncode
+        == 0
+    )
+
+
+def test_a_cleanup_that_failed_exits_with_3():
+    script = backout.Script("s").add_step("a", lambda s: 1 / 0, cleanup=lambda c: 1 / 0)
+    with pytest.raises(SystemExit) as exit:
+        backout.main(script, argv=[])
+    assert exit.value.code == 3

@@ -1,10 +1,12 @@
 import enum
 import json
-from collections import OrderedDict, defaultdict, deque
-from dataclasses import dataclass
+import sys
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 from typing import NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -13,7 +15,7 @@ import attrs
 import pydantic
 import pytest
 
-from backout import JsonCodec, Unchanged, UsageError
+from backout import JsonCodec, PickleCodec, Unchanged, UsageError
 from backout.json_values import first_difference
 
 
@@ -82,8 +84,51 @@ def test_a_local_class_needs_to_be_listed():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("builtins:print", "cannot be found"), ("this:s", "cannot be found"), (f"{__name__}:Server", "gained the field")],
+    [
+        ("builtins:print", "cannot be found"),
+        ("this:s", "cannot be found"),
+        (f"{__name__}:Server", "had the fields name, and now has name, pair"),
+    ],
 )
 def test_json_builds_only_whole_data_classes_that_are_already_imported(name, message):
     with pytest.raises(UsageError, match=message):
         JsonCodec().decode(json.dumps({"$type": name, "value": {"name": "a"}}).encode())
+
+
+def define(monkeypatch, make, **fields):
+    kind = make(fields)
+    kind.__module__ = "shapes"
+    monkeypatch.setitem(sys.modules, "shapes", SimpleNamespace(Shape=kind))
+    return kind
+
+
+def as_dataclass(fields, **options):
+    return make_dataclass("Shape", [(name, str, default) for name, default in fields.items()], **options)
+
+
+MAKERS = [
+    as_dataclass,
+    lambda fields: as_dataclass(fields, slots=True, frozen=True),
+    lambda fields: attrs.make_class(
+        "Shape", {name: attrs.field(default=value) for name, value in fields.items()}, slots=True
+    ),
+    lambda fields: namedtuple("Shape", fields, defaults=fields.values()),
+    lambda fields: pydantic.create_model("Shape", **{name: (str, value) for name, value in fields.items()}),
+]
+
+
+@pytest.mark.parametrize("codec", [JsonCodec(), PickleCodec()], ids=repr)
+@pytest.mark.parametrize("make", MAKERS, ids=range(5))
+def test_a_renamed_field_never_takes_its_default_in_silence(monkeypatch, codec, make):
+    data = codec.encode(define(monkeypatch, make, id="", region="us")(id="1", region="eu"))
+    assert codec.decode(data).region == "eu"
+    define(monkeypatch, make, id="", zone="us")
+    with pytest.raises(UsageError, match="had the fields id, region, and now has id, zone"):
+        codec.decode(data)
+
+
+@pytest.mark.parametrize("codec", [JsonCodec(), PickleCodec()], ids=repr)
+def test_a_dataclass_may_gain_a_field_with_a_default(monkeypatch, codec):
+    data = codec.encode(define(monkeypatch, as_dataclass, id="")("1"))
+    newer = define(monkeypatch, as_dataclass, id="", zone="us")
+    assert codec.decode(data) == newer("1", "us")

@@ -12,6 +12,8 @@ import pytest
 
 from backout import Journal, JournalError, JsonCodec, Script, recover, run, undo
 from backout.journal import entries
+from backout.journal.claims import Claim
+from backout.journal.recorder import Recorder
 from crashing import crash_during, sql
 from engines import Boom, codes, fail, nothing, started, statuses, undoable
 
@@ -77,13 +79,87 @@ def test_a_taken_or_unknown_run_id_is_refused(engine, journal, log):
 
 
 def test_listing_and_showing_never_unpickle_and_a_value_that_cannot_be_restored_stops_an_undo(journal, log):
-    script = started(log, "a").add_step("b", lambda s: Explosive())
+    script = started(log, "a").add_step("b", lambda s: Explosive(), rollback=log.append)
     run(script, Explosive(), journal=journal, run_id="input", silent=True)
     run(script, journal=journal, run_id="output", silent=True)
     assert len(journal.runs()) == 2 and "Explosive" in repr(journal.get("input"))
     with pytest.raises(JournalError, match=r'the handler of "Main::b" returned .* cannot be restored'):
         undo(script, journal, "output")
     assert log == ["a", "a"]
+    journal.settle("output", "b", undone=True)
+    undo(script, journal, "output", silent=True)
+    assert log == ["a", "a", "-a"]
+
+
+def test_a_value_that_cannot_be_restored_stops_an_undo_whose_keys_it_may_have_set(journal, log):
+    script = Script("s").add_step("a", lambda s: {"x": 1}).add_step("b", lambda s: {"x": Explosive()})
+    script = script.add_step("c", nothing, rollback=log.append, rollback_keys=["x"])
+    run(script, journal=journal, run_id="r", silent=True)
+    with pytest.raises(JournalError, match="cannot be restored"):
+        undo(script, journal, "r")
+    assert log == []
+
+
+def test_a_masked_answer_is_not_stored_in_an_error(journal):
+    def sign_in(s):
+        raise ValueError(f"bad token {s.prompt.text('token', mask=True)}")
+
+    run(Script("s").add_step("a", sign_in), journal=journal, run_id="r", answers={"token": "hunter2"}, silent=True)
+    assert "bad token" in journal.get("r").error and b"hunter2" not in journal.path.read_bytes()
+
+
+def test_a_locked_journal_does_not_hold_up_a_rollback(journal, log, monkeypatch):
+    monkeypatch.setattr("backout.journal.recorder._BUSY_SECONDS_WHEN_FAILING", 0.01)
+    with closing(journal._database.connect()) as other:
+        script = Script("s").add_step("a", nothing, rollback=lambda r: other.rollback())
+        result = run(
+            script.add_step("b", lambda s: other.execute("BEGIN IMMEDIATE") and fail(s)), journal=journal, silent=True
+        )
+    assert isinstance(result.error, Boom) and result.rollbacks[0].ok and "locked" in result.warnings[0].message
+    assert journal.runs()[0].status == "failed"
+
+
+def test_a_run_that_ends_while_it_is_being_listed_is_not_called_crashed(journal, log, monkeypatch):
+    run(started(log, "a"), journal=journal, silent=True)
+    sql(journal, "UPDATE runs SET status = 'running'")
+    monkeypatch.setattr(Claim, "is_held", lambda self: bool(sql(journal, "UPDATE runs SET status = 'success'")))
+    assert journal.runs("crashed") == []
+
+
+def test_a_claimed_run_is_not_pruned(journal, log):
+    run(started(log, "a"), journal=journal, run_id="r", silent=True)
+    recorder = Recorder(journal, "r")
+    recorder.claim()
+    assert journal.prune(0) == 0
+    recorder.release()
+    assert journal.prune(0) == 1
+
+
+KILLS_ITSELF = """
+import os, sys, backout
+script = backout.Script("test")
+for name in "abcdef":
+    script = script.add_step(name, lambda s: s.step == "f" and os.kill(os.getpid(), 9), rollback=print)
+backout.run(script, journal=backout.Journal(sys.argv[1]), run_id="r", silent=True)
+"""
+
+
+def test_a_run_whose_log_has_lost_its_end_is_refused(journal, log):
+    subprocess.run([sys.executable, "-c", KILLS_ITSELF, journal.path])
+    wal = Path(f"{journal.path}-wal")
+    os.truncate(wal, wal.stat().st_size - 9000)
+    assert journal.get("r").status == "untracked"
+    journal.settle("r", "a", undone=True)
+    with pytest.raises(JournalError, match="lacks the end"):
+        recover(started(log, *"abcdef"), journal, "r")
+
+
+def test_a_journal_that_was_emptied_keeps_its_log(journal):
+    subprocess.run([sys.executable, "-c", KILLS_ITSELF, journal.path])
+    os.truncate(journal.path, 0)
+    with pytest.raises(JournalError, match="empty, but has a log"):
+        Journal(journal.path)
+    assert Path(f"{journal.path}-wal").stat().st_size
 
 
 def test_a_json_journal_never_unpickles_but_a_default_one_reads_json(journal, log):
@@ -123,7 +199,7 @@ def test_a_full_disk_unwinds_from_memory_and_bars_a_recovery_that_would_repeat_i
     assert "disk is full" in str(result.error) and log == ["a", "-b", "-a"] and "journal-behind" in codes(result)
     full_disk.full = False
     assert [run.run_id for run in journal.runs("untracked")] == ["r"]
-    with pytest.raises(JournalError, match="may be done already"):
+    with pytest.raises(JournalError, match="lacks the end"):
         recover(script, journal, "r", mode="resume")
 
 
@@ -169,6 +245,10 @@ def spoil_with_text(journal):
     journal.path.write_text("my notes\n" * 200)
 
 
+def spoil_with_one_byte(journal):
+    journal.path.write_text("x")
+
+
 def spoil_by_truncating(journal):
     os.truncate(journal.path, 6000)
 
@@ -180,7 +260,15 @@ def spoil_a_page(journal):
 
 
 @pytest.mark.parametrize(
-    "spoil", [spoil_with_other_schema, spoil_with_newer_version, spoil_with_text, spoil_by_truncating, spoil_a_page]
+    "spoil",
+    [
+        spoil_with_other_schema,
+        spoil_with_newer_version,
+        spoil_with_text,
+        spoil_with_one_byte,
+        spoil_by_truncating,
+        spoil_a_page,
+    ],
 )
 def test_a_damaged_foreign_or_newer_file_is_refused_by_name_and_left_untouched(journal, log, spoil):
     run(started(log, "a"), journal=journal, silent=True)
@@ -192,7 +280,11 @@ def test_a_damaged_foreign_or_newer_file_is_refused_by_name_and_left_untouched(j
 
 
 @pytest.mark.parametrize(
-    "damage", ["DELETE FROM entries WHERE position = 2", "UPDATE entries SET value = x'4e2e' WHERE position = 2"]
+    "damage",
+    [
+        "DELETE FROM entries WHERE place % 4294967296 = 2",
+        "UPDATE entries SET value = x'4e2e' WHERE place % 4294967296 = 2",
+    ],
 )
 def test_a_missing_or_altered_entry_never_reaches_a_rollback(journal, log, damage):
     script = Script("s").add_step("a", lambda s: "made", rollback=log.append).add_step("b", nothing)

@@ -264,7 +264,7 @@ def test_a_step_in_doubt_that_was_settled_gets_no_cleanup_but_is_undone_if_it_ru
 
 def test_a_run_cannot_go_forward_over_a_step_that_was_undone_by_hand(crashed, journal, log):
     script = crashed(started(log, "a", "b", "c"), "handler", "Main::c")
-    journal.settle("r", "b")
+    journal.settle("r", "b", undone=True)
     with pytest.raises(JournalError, match="undone by hand"):
         recovered(script, journal, mode="resume")
     recovered(script, journal)
@@ -283,3 +283,52 @@ def test_an_exit_in_the_earlier_process_is_not_handed_to_this_one(journal, log):
         run(script, journal=journal, run_id="r", silent=True)
     crash_during(journal, "rollback", "Main::a")
     assert recovered(script, journal).status == "aborted"
+
+
+def edited(note, flag="env", mount=None, first=None, key="id", parallel=False):
+    inner = Script("inner").add_phase("P", parallel=parallel).add_step("a", lambda s: {"id": 1}, **(first or {}))
+    inner = inner.add_step("b", lambda s: {"other": 2}, rollback=note, rollback_keys=[key])
+    return Script("s").define_flag(flag).use(inner, **({"input": "eu"} if mount is None else mount))
+
+
+@pytest.mark.parametrize(
+    ("edit", "difference"),
+    [
+        ({"flag": "environment"}, 'the flag "env"'),
+        ({"mount": {}}, "differs in mounts"),
+        ({"mount": {"input": "eu", "provides": "eu"}}, "differs in mounts"),
+        ({"first": {"provides": False}}, "differs in provides"),
+        ({"first": {"clean": ["id"]}}, "differs in clean"),
+        ({"parallel": True}, "differs in parallel"),
+        ({"key": "renamed"}, 'now asks for "renamed"'),
+    ],
+)
+def test_an_edit_that_could_change_what_a_rollback_gets_is_refused(journal, log, edit, difference):
+    run(edited(log.append), journal=journal, run_id="r", argv=[], silent=True)
+    with pytest.raises(JournalError, match=difference):
+        undo(edited(log.append, **edit), journal, "r")
+    undo(edited(log.append, key="other", mount={"input": "us"}), journal, "r", silent=True)
+    assert [(r.input, r.ctx) for r in log] == [("eu", {"other": 2})]
+
+
+def test_settling_the_doubt_of_a_completed_step_leaves_its_undo_due(crashed, journal, log):
+    script = crashed(started(log, "a"), "handler", "Main::a")
+    assert report(recovered(script, journal, mode="resume"), "a").in_doubt and journal.prune(0) == 0
+    assert journal.settle("r", "a").status == "success"
+    with pytest.raises(JournalError, match="say so with undone"):
+        journal.settle("r", "a")
+    assert not report(undo(script, journal, "r", silent=True), "a").in_doubt and log == ["a", "-a"]
+
+
+def test_a_step_undone_by_hand_still_has_its_cache_entry_evicted(journal, log):
+    store = MemoryStore()
+    script = undoable(Script("s"), log, "a", cache=Cache(store, evict_on_rollback=True))
+    run(script, journal=journal, run_id="r", silent=True)
+    journal.settle("r", "a", undone=True)
+    result = undo(script, journal, "r", silent=True)
+    assert (log, store.read("Main::a"), result.rollbacks, result.left) == (["a"], None, (), ())
+
+
+def test_a_preview_asks_no_guard_since_it_may_look_at_work_still_to_come(crashed, journal, log):
+    script = crashed(started(log, "a").add_step("b", nothing, when=lambda g: log[0]), "handler", "Main::a")
+    assert recovered(script, journal, mode="resume", preview=True).ok and recovered(script, journal, mode="resume").ok

@@ -26,6 +26,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--run-id": {"metavar": "ID", "help": "a name for the run"},
     "--json": {"action": "store_true", "help": "print the result as JSON, and nothing else on stdout"},
     "--format": {"choices": ("text", "json", "mermaid"), "default": "text", "help": "default: text"},
+    "--undone": {"action": "store_true", "help": "you undid this completed step, though no undo of it was due"},
     "--yes": {"action": "store_true", "help": "do not ask first"},
     "--mode": {"choices": ("unwind", "resume"), "default": "unwind", "help": "default: unwind"},
     "--status": {"help": "only running, crashed, untracked, success, failed or aborted runs"},
@@ -49,7 +50,7 @@ _COMMANDS = {
     "show": ("journal_commands", "show one run's steps", "RUN_ID --journal --json"),
     "recover": ("journal_commands", "unwind or resume a run that crashed", f"{_TAKING_UP} --mode"),
     "undo": ("journal_commands", "back out a finished run, or retry its failed undos", _TAKING_UP),
-    "settle": ("journal_commands", "record that you dealt with a step by hand", "RUN_ID STEP --journal"),
+    "settle": ("journal_commands", "record that you dealt with a step by hand", "RUN_ID STEP --journal --undone"),
     "worker": (
         "worker_command",
         "run a Temporal worker for some scripts",

@@ -16,7 +16,7 @@ TERMINATED = 143
 def exit_code(result: RunResult[Any], cancelled: str | None, meant_to_unwind: bool) -> int:
     if result.ok:
         return SUCCESS
-    if result.owed or not all(undo.ok for undo in result.rollbacks):
+    if result.owed or not all(undo.ok for undo in result.rollbacks) or any(step.cleanup_error for step in result.steps):
         return UNDO_OUTSTANDING
     if meant_to_unwind:
         return SUCCESS

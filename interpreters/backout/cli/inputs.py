@@ -1,6 +1,7 @@
 """The value of --input."""
 
 import json
+import os
 import re
 import tomllib
 from collections import Counter
@@ -23,7 +24,7 @@ def read_input(given: str) -> object:
         return _parsed(
             given.encode(errors="surrogateescape"), "--input", "JSON", "quote it for the shell, or pass @FILE"
         )
-    path = Path(given[1:]).expanduser()
+    path = Path(os.path.expanduser(given[1:]))
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

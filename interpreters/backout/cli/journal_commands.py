@@ -14,10 +14,11 @@ from backout.cli import exit_codes, output
 from backout.cli.performing import interpreter_named, open_journal, perform
 from backout.cli.targets import load_target
 from backout.journal import RunSummary, StepRecord
-from backout_core.errors import BackoutError, UsageError
-from backout_core.events import Event, RollbackFinished, StepFinished
+from backout_core.errors import UsageError
+from backout_core.events import Event, RollbackFinished, RunStarted, StepFinished
+from backout_core.plan import AnyPlan
 from backout_core.results import RunResult
-from backout_core.text import describe, printable
+from backout_core.text import printable
 
 
 def runs(options: Namespace) -> int:
@@ -54,8 +55,10 @@ def show(options: Namespace) -> int:
 
 
 def settle(options: Namespace) -> int:
-    open_journal(options, must_exist=True).settle(options.run_id, options.step)
-    output.say(printable(f"run {options.run_id}: {options.step} is settled"))
+    step = open_journal(options, must_exist=True).settle(options.run_id, options.step, undone=options.undone)
+    meaning = "counts as undone" if step.status == "rolled-back" else "is no longer in doubt"
+    standing = "; its completed work still stands" if step.status == "success" else ""
+    output.say(printable(f"run {options.run_id}: {step.address} {meaning}{standing}"))
     return exit_codes.SUCCESS
 
 
@@ -78,7 +81,7 @@ def _take_up(options: Namespace, action: Callable[..., RunResult[Any]], meant_to
         sys.modules["__main__"] = module
         if not options.dry_run:
             with output.stdout_kept_clear(options.json):
-                _announce(act)
+                _announce(act, journal.get(options.run_id).steps)
             if not options.yes:
                 _confirm()
         return perform(
@@ -87,26 +90,30 @@ def _take_up(options: Namespace, action: Callable[..., RunResult[Any]], meant_to
 
 
 class _Intentions(list[str]):
+    plan: AnyPlan
+
     def report(self, event: Event) -> None:
-        if isinstance(event, StepFinished) and event.report.status != "failed":
-            verb = "run" if event.report.status == "success" else "skip"
-            self.append(f"{verb:8}{event.report.phase}::{event.report.name}")
+        if isinstance(event, RunStarted):
+            self.plan = event.plan
+        elif isinstance(event, StepFinished) and event.report.status != "failed":
+            step = self.plan.step(f"{event.report.phase}::{event.report.name}")
+            verb, running = ("run", True) if event.report.status == "success" else ("skip", False)
+            self.append(
+                f"{verb:8}{step.address}{' (unless it is skipped)' * (running and step.action == 'conditional')}"
+            )
         elif isinstance(event, RollbackFinished):
             self.append(f"undo    {event.report}")
 
 
-def _announce(act: Callable[..., RunResult[Any]]) -> None:
-    lines = _Intentions()
-    try:
-        result = act(preview=True, reporter=lines)
-    except BackoutError:
-        raise
-    except Exception as error:
-        raise UsageError(f"a when or a mapper would fail the run with {describe(error)}; nothing was touched") from None
-    if not result.ok:
-        lines += [f"leave   {left} ({left.reason})" for left in result.left]
+def _announce(act: Callable[..., RunResult[Any]], steps: Sequence[StepRecord]) -> None:
+    intentions = _Intentions()
+    result = act(preview=True, reporter=intentions)
+    doubtful = [f"{step.phase}::{step.name}" for step in result.steps if step.in_doubt]
+    cut_off = [step.address for step in steps if step.in_doubt and step.in_flight]
+    lines = [*(f"cleanup {address}" for address in cut_off if address not in doubtful), *intentions]
+    lines += [f"leave   {left} ({left.reason})" for left in (() if result.ok else result.left)]
     lines += [
-        f"leave   {step.phase}::{step.name} (in doubt: check it by hand)" for step in result.steps if step.in_doubt
+        f"doubt   {address} (a try was cut off, and nothing will undo that: check it by hand)" for address in doubtful
     ]
     output.remark("\n".join(["This will:", *(f"  {printable(line)}" for line in lines or ["change nothing"])]))
 

@@ -1,4 +1,4 @@
-"""Results go to stdout and everything else to stderr. Neither a closed pipe nor an encoding changes the exit code."""
+"""Results go to stdout and everything else to stderr. No fault of a stream changes the exit code."""
 
 import json
 import os
@@ -29,7 +29,7 @@ def stdout_kept_clear(wanted: bool) -> ExitStack:
     """While open, what users' code and its child processes print goes to stderr, leaving stdout to a result."""
     stack = ExitStack()
     if wanted:
-        with suppress(OSError):
+        with suppress(OSError, AttributeError):
             sys.stdout.flush()
             saved = os.dup(1)
             stack.callback(os.close, saved)
@@ -39,10 +39,12 @@ def stdout_kept_clear(wanted: bool) -> ExitStack:
     return stack
 
 
-def _write(stream: TextIO, text: str, end: str = "\n") -> None:
+def _write(stream: TextIO | None, text: str, end: str = "\n") -> None:
+    if stream is None:  # The process was started with it closed.
+        return
     encoding = stream.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
-    except BrokenPipeError:
+    except OSError:
         # Python would flush it again on exit, and exit with 120.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

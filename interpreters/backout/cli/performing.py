@@ -1,8 +1,8 @@
 """Doing a run for the command line: its options, its printed result and its exit code."""
 
+import os
 from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import backout
@@ -53,7 +53,8 @@ def interpreter_named(name: str) -> Interpreter:
 
 
 def open_journal(options: Namespace, must_exist: bool) -> "Journal":
-    if must_exist and not Path(options.journal).expanduser().exists():
+    path = os.path.expanduser(options.journal)
+    if must_exist and not (os.path.exists(path) and os.path.getsize(path)):
         raise UsageError(f"there is no journal {options.journal}; check the path")
     return backout.Journal(options.journal, codec=backout.JsonCodec() if vars(options).get("codec") == "json" else None)
 

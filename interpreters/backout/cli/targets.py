@@ -1,5 +1,6 @@
 """Loading the script that a TARGET names."""
 
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -28,7 +29,7 @@ def load_target(target: str) -> tuple[AnyScript, ModuleType]:
     source, colon, name = target.rpartition(":")
     if not (colon and source and name):
         raise UsageError(f"the target {quoted([target])} names no script; write file.py:name or module:name")
-    module = _load_file(Path(source)) if source.endswith(".py") or "/" in source else _load_module(source)
+    module = _load_file(Path(source)) if source.endswith(".py") or "/" in source else _load_module(source, Path.cwd())
     if not hasattr(module, name):
         scripts = quoted(key for key, value in vars(module).items() if isinstance(value, Script))
         hint = f"its scripts are {scripts}" if scripts else "name a script, or a function that returns one"
@@ -45,15 +46,24 @@ def with_scope(script: AnyScript, scope: Scope | None) -> AnyScript:
     return script if scope is None else with_definition(script, evolve(script.definition, rollback=scope))
 
 
-def _load_module(name: str) -> ModuleType:
-    sys.path.insert(0, str(Path.cwd()))
+def _dotted(path: Path, root: Path) -> str | None:
+    parts = path.with_suffix("").relative_to(root).parts if path.is_relative_to(root) else ()
+    return ".".join(parts).removesuffix(".__init__") if all(part.isidentifier() for part in parts) else None
+
+
+def _load_module(name: str, root: Path) -> ModuleType:
+    sys.path.insert(0, str(root))
     return _users_code(lambda: import_module(name), f"importing {name}")
 
 
 def _load_file(path: Path) -> ModuleType:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise UsageError(f"there is no file {path}; check the path")
     path = path.resolve()
+    # One file must not load under two names, or a journal would restore its classes as strangers.
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    if root != path.parent and (dotted := _dotted(path, root)):
+        return _load_module(dotted, root)
     known = sys.modules.get(path.stem)
     if known is not None and getattr(known, "__file__", None) == str(path):
         return known
@@ -63,6 +73,8 @@ def _load_file(path: Path) -> ModuleType:
     spec = spec_from_loader(name, loader)
     assert spec is not None
     module = sys.modules[name] = module_from_spec(spec)
+    if dotted := _dotted(path, Path.cwd()):
+        sys.modules.setdefault(dotted, module)
     sys.path.insert(0, str(path.parent))
     _users_code(lambda: loader.exec_module(module), f"importing {path.name}")
     return module

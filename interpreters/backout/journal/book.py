@@ -4,8 +4,6 @@ import os
 import sqlite3
 import time
 from datetime import UTC, datetime
-from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from backout.codecs import Codec, JsonCodec, PickleCodec
@@ -23,10 +21,11 @@ from backout.journal.records import (
     step_records,
     tally,
 )
+from backout.journal.settling import settlement, step_named
 from backout_core import checks
 from backout_core.checks import Duration
-from backout_core.errors import JournalError, UnknownStepError, UsageError
-from backout_core.text import describe, quoted
+from backout_core.errors import JournalError, UsageError
+from backout_core.text import describe, printable, quoted
 
 _SUMMARY = "run_id, script, status, started_at, ended_at, error, owing, in_doubt"
 _UNFINISHED = ("running", "crashed", "untracked")
@@ -36,11 +35,11 @@ class Journal:
     """A SQLite file of runs, which the threads and processes of one machine may share. Pickles by default."""
 
     def __init__(self, path: str | os.PathLike[str], *, codec: Codec | None = None) -> None:
-        self.path = Path(path).expanduser().resolve()
         self.codec: Codec = PickleCodec() if codec is None else codec
         if isinstance(self.codec, type) or not (hasattr(self.codec, "encode") and hasattr(self.codec, "decode")):
             raise UsageError(f"Journal: codec is {codec!r}; pass JsonCodec(), or an object with encode and decode")
-        self._database = Database(self.path)
+        self._database = Database(path)
+        self.path = self._database.path
         self._database.prepare()
 
     def __repr__(self) -> str:
@@ -64,9 +63,10 @@ class Journal:
         return found
 
     def get(self, run_id: str) -> RunRecord:
-        with self._database.connected("be read") as connection, transaction(connection, "DEFERRED"):
-            number, codec = self._find(connection, run_id)
-            row = connection.execute(f"SELECT {_SUMMARY} FROM runs WHERE number = ?", (number,)).fetchone()
+        with self._database.connected("be read") as connection:
+            with transaction(connection, "DEFERRED"):
+                number, codec = self._find(connection, run_id)
+                row = connection.execute(f"SELECT {_SUMMARY} FROM runs WHERE number = ?", (number,)).fetchone()
             summary = self._summary(row)
             recorded = entries.load(self._database, connection, number)
         steps, session = step_records(recorded, crashed=summary[2] == "crashed"), latest_session(recorded)
@@ -78,55 +78,67 @@ class Journal:
         ]
         return RunRecord(*fields)
 
-    def settle(self, run_id: str, step: str) -> None:
-        """Record that you dealt with a step by hand. It is then not in doubt, and gets no rollback or cleanup."""
+    def settle(self, run_id: str, step: str, *, undone: bool = False) -> StepRecord:
+        """Record that you saw to a step by hand, and return it as it then stands.
+
+        That clears its doubt; and if its undo failed, is owed or was in flight, it counts as done. Any other completed
+        step is still to be undone, unless you say that it is `undone`.
+        """
         claim = Claim(self._database, run_id)
         with self._database.connected("be written") as connection:
-            number, _ = self._find(connection, run_id)
+            self._find(connection, run_id)
             claim.take(connection)
             try:
                 with transaction(connection):
+                    number, _ = self._find(connection, run_id)
                     recorded = entries.load(self._database, connection, number)
-                    found = _step_named(step_records(recorded, crashed=True), step, run_id)
-                    completed = found.status in ("success", "rollback-failed")
-                    if not (completed or found.in_doubt):
-                        raise JournalError(f'step "{found.address}" is {found.status}, so there is nothing to settle')
-                    at = recorded[-1].body["at"]
-                    recorded.append(Entry({"kind": "settled", "at": at, "step": found.address, "completed": completed}))
+                    if claim.tally.exceeds(len(recorded)):  # This entry must not pass for one that is missing.
+                        claim.tally.write(len(recorded) + 2)
+                    found = step_named(step_records(recorded, crashed=True), step, run_id)
+                    recorded.append(settlement(found, undone, at=recorded[-1].body["at"]))
                     entries.insert(connection, number, len(recorded) - 1, recorded[-1])
-                    connection.execute(
-                        "UPDATE runs SET owing = ?, in_doubt = ? WHERE number = ? AND status != 'running'",
-                        (*tally(step_records(recorded, crashed=True)), number),
-                    )
+                    steps = step_records(recorded, crashed=True)
+                    update = "UPDATE runs SET owing = ?, in_doubt = ? WHERE number = ? AND status != 'running'"
+                    connection.execute(update, (*tally(steps), number))
             finally:
+                claim.tally.close(settled=False)
                 claim.release(connection)
+        return step_named(steps, found.address, run_id)
 
     def prune(self, older_than: Duration) -> int:
-        """Erase the runs that ended that long ago, and return how many. One that still owes an undo is kept."""
+        """Erase the runs that ended that long ago, and return how many. One with an undo owing or a doubt is kept."""
         cutoff = time.time() - checks.seconds("prune", "older_than", older_than, UsageError)
-        prunable = "FROM runs WHERE ended_at <= ? AND status != 'running' AND owing = 0"
+        old = "SELECT number, run_id FROM runs WHERE ended_at <= ? AND owing = 0 AND in_doubt = 0"
         with self._database.connected("be pruned") as connection:
-            with transaction(connection):
-                connection.execute(f"DELETE FROM entries WHERE run IN (SELECT number {prunable})", (cutoff,))
-                count = connection.execute(f"DELETE {prunable}", (cutoff,)).rowcount
-            # Old copies of the rows linger in the log, and in the gaps that page splits leave.
-            if count:
+            with transaction(connection):  # No claim can be taken meanwhile.
+                found = connection.execute(old, (cutoff,)).fetchall()
+                pruned = [number for number, run_id in found if not Claim(self._database, run_id).is_held()]
+                for number in pruned:
+                    entries.erase(connection, number)
+                    connection.execute("DELETE FROM runs WHERE number = ?", (number,))
+            # Old copies of the rows linger in free pages, and in the log.
+            if pruned or connection.execute("PRAGMA freelist_count").fetchone()[0]:
                 connection.execute("VACUUM")
             if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise JournalError(f"{self.path} is in use, so pruned values may remain in its log; prune again later")
-        return count
+        return len(pruned)
 
     def _summary(self, row: tuple[Any, ...]) -> list[Any]:
         run_id, script, status, started_at, ended_at, *rest = row
-        if status == "running":
-            claim = Claim(self._database, run_id)
-            status = "running" if claim.is_held() else "untracked" if claim.behind_marker.exists() else "crashed"
+        if status == "running" and not (claim := Claim(self._database, run_id)).is_held():
+            with self._database.connected("be read") as connection:  # It may have ended since the row was read.
+                fresh = connection.execute(
+                    f"SELECT number, {_SUMMARY} FROM runs WHERE run_id = ?", (run_id,)
+                ).fetchone()
+                number, _, _, status, _, ended_at, *rest = fresh or (0, *row)
+                if status == "running":
+                    status = "untracked" if claim.tally.exceeds(entries.count(connection, number)) else "crashed"
         ended = None if ended_at is None else datetime.fromtimestamp(ended_at, UTC)
         return [run_id, script, status, datetime.fromtimestamp(started_at, UTC), ended, *rest]
 
     def _find(self, connection: sqlite3.Connection, run_id: str) -> tuple[int, str]:
         """The run's number, and the name of its codec."""
-        row = connection.execute("SELECT number, codec FROM runs WHERE run_id = ?", (run_id,)).fetchone()
+        row = connection.execute("SELECT number, codec FROM runs WHERE run_id = ?", (printable(run_id),)).fetchone()
         if row is None:
             raise JournalError(f"the journal {self.path} has no run {quoted([run_id])}; list its runs to find the id")
         return row[0], row[1]
@@ -152,12 +164,3 @@ class Journal:
             raise JournalError(
                 f"{what} in {self.path} cannot be restored ({describe(error)}); use the code that started the run"
             ) from error
-
-
-def _step_named(steps: tuple[StepRecord, ...], name: str, run_id: str) -> StepRecord:
-    found = [step for step in steps if name in (step.address, step.name)]
-    if len(found) == 1:
-        return found[0]
-    addresses = [step.address for step in found or steps]
-    near = addresses if found else get_close_matches(name, addresses, cutoff=0.4) or addresses
-    raise UnknownStepError(f"run {quoted([run_id])} has no single step {quoted([name])}; choose one of {quoted(near)}")

@@ -1,8 +1,11 @@
 """Which runs are live. A claim is a file lock, so it dies with its process."""
 
+import os
 import sqlite3
 from contextlib import suppress
 from hashlib import sha256
+from io import FileIO
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -13,13 +16,44 @@ from backout_core.errors import JournalError
 _PATIENCE = 0.25
 
 
+class Tally:
+    """How many entries a run ought to have, kept beside the journal while the run is unfinished.
+
+    It is overwritten in place, which a full disk allows. So it shows that a run went on unrecorded, or that the end of
+    SQLite's log was lost, which SQLite itself passes over in silence.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file: FileIO | None = None
+
+    def exceeds(self, entries: int) -> bool:
+        with suppress(FileNotFoundError, ValueError):
+            return int(self.path.read_bytes()) > entries
+        return False
+
+    def write(self, entries: int) -> None:
+        with suppress(OSError):
+            if self._file is None:
+                self._file = FileIO(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "w")
+            self._file.seek(0)
+            self._file.write(b"%12d" % entries)
+
+    def close(self, settled: bool) -> None:
+        with suppress(OSError):
+            if self._file is not None:
+                self._file.close()
+                if settled:
+                    self.path.unlink()
+        self._file = None
+
+
 class Claim:
     def __init__(self, database: Database, run_id: str) -> None:
         self._run_id = run_id
-        self._path = database.claims / sha256(run_id.encode()).hexdigest()[:32]
+        self._path = database.claims / sha256(run_id.encode(errors="backslashreplace")).hexdigest()[:32]
         self._lock = FileLock(self._path, thread_local=False, mode=0o600)
-        # An empty file, which there may be room for when the journal has none.
-        self.behind_marker = self._path.with_suffix(".behind")
+        self.tally = Tally(self._path.with_suffix(".tally"))
 
     def take(self, connection: sqlite3.Connection) -> None:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)

@@ -21,7 +21,7 @@ _MOST_BYTES_CHECKED_WHOLE = 8 * 2**20
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE runs (
-    number INTEGER PRIMARY KEY,
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
     run_id TEXT NOT NULL UNIQUE,
     script TEXT NOT NULL,
     codec TEXT NOT NULL,
@@ -34,13 +34,11 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_status ON runs (status);
 CREATE TABLE entries (
-    run INTEGER NOT NULL,
-    position INTEGER NOT NULL,
+    place INTEGER PRIMARY KEY, -- The run's number times 2**32, plus the entry's position in the run.
     body TEXT NOT NULL,
     value BLOB,
-    checksum INTEGER NOT NULL,
-    PRIMARY KEY (run, position)
-) WITHOUT ROWID;
+    checksum INTEGER NOT NULL
+);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 COMMIT;
@@ -51,9 +49,9 @@ _creating = threading.Lock()
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.claims = path.with_name(f"{path.name}.claims")
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))
+        self.claims = Path(f"{self.path}.claims")
 
     def prepare(self) -> None:
         """Create the file if need be, and refuse it, untouched, unless it is a sound journal of a known format."""
@@ -61,6 +59,7 @@ class Database:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with _creating, suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            self._refuse_before_writing()
             with closing(self._connect()) as connection:
                 if self._is_blank(connection):
                     self._create(connection)
@@ -76,7 +75,8 @@ class Database:
             self._require_ours(connection)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
-            connection.execute("PRAGMA secure_delete = ON")
+            # A short log is soon being overwritten, and syncing that costs less than syncing a file that grows.
+            connection.execute("PRAGMA wal_autocheckpoint = 100")
         except BaseException:
             connection.close()
             raise
@@ -104,9 +104,23 @@ class Database:
             f"{self.path} is damaged or no backout journal ({detail}); restore it from a backup, or choose another path"
         )
 
-    def _connect(self) -> sqlite3.Connection:
+    def _refuse_before_writing(self) -> None:
+        """SQLite takes a file of one byte for empty, and folds a pending log into a file that it may write."""
+        log = Path(f"{self.path}-wal")
+        with suppress(FileNotFoundError):
+            pending = log.stat().st_size
+            if pending and not self.path.stat().st_size:
+                raise self.damaged("it is empty, but has a log")
+            if pending:
+                with closing(self._connect("ro")) as connection:
+                    if not self._is_blank(connection):
+                        self._require_ours(connection)
+        if self.path.stat().st_size == 1:
+            raise self.damaged("it is not a database")
+
+    def _connect(self, mode: str = "rw") -> sqlite3.Connection:
         self._require_private()
-        uri = f"{self.path.as_uri()}?mode=rw"
+        uri = f"{self.path.as_uri()}?mode={mode}"
         with _creating:
             return sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
 

@@ -9,7 +9,7 @@ import json
 import sqlite3
 import traceback
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from returns.result import Success
@@ -25,7 +25,10 @@ from backout_core.outcomes import Outcome
 from backout_core.text import describe
 
 Body = dict[str, Any]
+Mask = Callable[[str], str]
 _MOST_ERROR_CHARACTERS = 20_000
+_PLACES = 2**32
+_OF_RUN = f"place BETWEEN :run * {_PLACES} AND (:run + 1) * {_PLACES} - 1"
 
 
 class Entry(NamedTuple):
@@ -37,14 +40,14 @@ def insert(connection: sqlite3.Connection, run: int, position: int, entry: Entry
     text = json.dumps(entry.body)
     # REPLACE: a commit that reported an error may have been written all the same.
     connection.execute(
-        "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)",
-        (run, position, text, entry.value, _checksum(text, entry.value)),
+        "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)",
+        (run * _PLACES + position, text, entry.value, _checksum(text, entry.value)),
     )
 
 
 def load(database: Database, connection: sqlite3.Connection, run: int) -> list[Entry]:
     rows = connection.execute(
-        "SELECT position, body, value, checksum FROM entries WHERE run = ? ORDER BY position", (run,)
+        f"SELECT place % {_PLACES}, body, value, checksum FROM entries WHERE {_OF_RUN} ORDER BY place", {"run": run}
     )
     entries: list[Entry] = []
     for position, text, value, checksum in rows:
@@ -55,6 +58,14 @@ def load(database: Database, connection: sqlite3.Connection, run: int) -> list[E
     if not entries:
         raise database.damaged("a run has no entries")
     return entries
+
+
+def count(connection: sqlite3.Connection, run: int) -> int:
+    return int(connection.execute(f"SELECT count(*) FROM entries WHERE {_OF_RUN}", {"run": run}).fetchone()[0])
+
+
+def erase(connection: sqlite3.Connection, run: int) -> None:
+    connection.execute(f"DELETE FROM entries WHERE {_OF_RUN}", {"run": run})
 
 
 def _checksum(text: str, value: bytes | None) -> int:
@@ -73,7 +84,7 @@ def effect_of(outcome: Outcome) -> Call | Wait | None:
     return outcome.wait if isinstance(outcome, outcomes.Elapsed) else getattr(outcome, "call", None)
 
 
-def body_of(outcome: Outcome) -> Body:
+def body_of(outcome: Outcome, mask: Mask) -> Body:
     """The outcome, less the value of an answer."""
     body: Body = {"at": outcome.at}
     if (effect := effect_of(outcome)) is not None:
@@ -83,13 +94,13 @@ def body_of(outcome: Outcome) -> Body:
             body["kind"] = "returned"
         case outcomes.Answered():
             error = outcome.result.failure()
-            body.update(kind="interrupted" if is_interruption(error) else "raised", error=_error_data(error))
+            body.update(kind="interrupted" if is_interruption(error) else "raised", error=_error_data(error, mask))
         case outcomes.Interrupted():
-            body.update(kind="interrupted", error=_error_data(outcome.error))
+            body.update(kind="interrupted", error=_error_data(outcome.error, mask))
         case outcomes.Faulted():
-            body.update(kind="faulted", error=_error_data(outcome.error))
+            body.update(kind="faulted", error=_error_data(outcome.error, mask))
         case outcomes.Cancelled():
-            body.update(kind="cancelled", reason=outcome.reason)
+            body.update(kind="cancelled", reason=mask(outcome.reason))
         case outcomes.Restarted():
             body.update(kind="restarted", resume=outcome.resume)
         case _:
@@ -127,28 +138,30 @@ def outcome_of(body: Body, effect: Any, value: object) -> Outcome:
     return outcome
 
 
-def changes_of(state: State, before: State | None) -> Sequence[list[Any]]:
+def changes_of(state: State, before: State | None, mask: Mask) -> Sequence[list[Any]]:
     """The reports that changed: address, status, error, and for a step that settled, attempts and doubt."""
     changes: list[list[Any]] = []
     for fact in oldest_first(state.history, before.history if before else None):
         if isinstance(fact, Settled):
             error = fact.memo.error if fact.status == "failed" else None
-            changes.append([fact.step.address, fact.status, error_text(error), fact.attempts, fact.memo.in_doubt])
+            changes.append([fact.step.address, fact.status, error_text(error, mask), fact.attempts, fact.memo.in_doubt])
         elif isinstance(fact, Undone):
             status = "rolled-back" if fact.error is None else "rollback-failed"
-            changes.append([fact.step.address, status, error_text(fact.error)])
+            changes.append([fact.step.address, status, error_text(fact.error, mask)])
     return changes
 
 
-def error_text(error: BaseException | None) -> str | None:
+def error_text(error: BaseException | None, mask: Mask) -> str | None:
     return (
-        None if error is None else describe(error)[:_MOST_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
+        None
+        if error is None
+        else mask(describe(error))[:_MOST_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
     )
 
 
-def _error_data(error: BaseException) -> Body:
-    trace = "".join(traceback.format_tb(error.__traceback__))[-_MOST_ERROR_CHARACTERS:]
-    return {"text": error_text(error), "abort": ends_run(error), "traceback": trace}
+def _error_data(error: BaseException, mask: Mask) -> Body:
+    trace = mask("".join(traceback.format_tb(error.__traceback__)))[-_MOST_ERROR_CHARACTERS:]
+    return {"text": error_text(error, mask), "abort": ends_run(error), "traceback": trace}
 
 
 def _error_from(data: Body) -> BaseException:

@@ -13,22 +13,20 @@ from backout.codecs import Codec
 from backout.journal import entries
 from backout.journal.book import Journal
 from backout.journal.claims import Claim
-from backout.journal.database import transaction
-from backout.journal.entries import Body, Entry
+from backout.journal.database import BUSY_SECONDS, transaction
+from backout.journal.entries import Body, Entry, Mask
+from backout.journal.matching import mounts_given_values, traits_of
 from backout.options import RunOptions
-from backout_core.declarations import Inherited
 from backout_core.effects import TRY_ROLES, Effect
 from backout_core.errors import JournalError, UsageError
 from backout_core.machine import State, ending
 from backout_core.notices import Notice
 from backout_core.outcomes import Answered, Outcome
-from backout_core.plan import AnyPlan
-from backout_core.planned import PlannedMount
 from backout_core.results import Failed
 from backout_core.text import describe
 
 # Once the run is failing, a locked journal must not hold up its rollbacks.
-_BUSY_MILLISECONDS_AFTER_FAULT = 200
+_BUSY_SECONDS_WHEN_FAILING, _BUSY_SECONDS_AFTER_FAULT = 3.0, 0.2
 _INPUT_REPR = reprlib.Repr()
 _INPUT_REPR.maxstring = _INPUT_REPR.maxother = 200
 _INPUT_REPR.maxdict = 12
@@ -48,7 +46,9 @@ class Recorder:
         self._number = self._position = 0
         self._state: State | None = None
         self._backlog: list[Entry] = []
-        self._faulted = self._behind = False
+        self._faulted = False
+        self._patience: float = BUSY_SECONDS
+        self.mask: Mask = str
 
     def claim(self) -> tuple[list[Entry], str]:
         """Claim a run that is in the journal. Returns its entries and the name of their codec."""
@@ -58,10 +58,11 @@ class Recorder:
             self._claim.take(connection)
             self._number, codec = self._journal._find(connection, self._run_id)
             recorded = entries.load(self._database, connection, self._number)
-        if self._claim.behind_marker.exists():
+        if self._claim.tally.exceeds(len(recorded)):
             raise JournalError(
-                f'run "{self._run_id}" went on while its journal could not be written, so undos that it lists as due '
-                f"may be done already; settle those steps by hand, then delete {self._claim.behind_marker}"
+                f'the journal lacks the end of run "{self._run_id}", because it could not be written or its -wal file '
+                "was damaged, so more may have been done or undone than it shows; check by hand, settle the steps that "
+                f"are undone, then delete {self._claim.tally.path}"
             )
         self._position, self._codec = len(recorded), self._journal._codec_for(codec)
         return recorded, codec
@@ -86,14 +87,16 @@ class Recorder:
                 )
                 self._write(connection, [session, Entry(first)], state)
         self._position, self._state = 2, state
+        self._claim.tally.write(self._position)
 
     def take_over(self, input: object, options: RunOptions, state: State, effects: Sequence[Effect]) -> None:
         assert options.resumption is not None
         outcome, self._state = options.resumption.outcome, options.resumption.state
-        body = self._followed(entries.body_of(outcome), state, effects)
+        body = self._followed(entries.body_of(outcome, self.mask), state, effects)
         with self._database.faults("be written"):
             self._commit([self._session(input, options, state, outcome.at), Entry(body)], state)
         self._state = state
+        self._claim.tally.write(self._position)
 
     def record(self, outcome: Outcome, state: State, effects: Sequence[Effect]) -> None:
         assert self._state is not None
@@ -102,10 +105,12 @@ class Recorder:
         if self._state.finished or (effect is not None and (awaited is None or awaited.ticket != effect.ticket)):
             self._state = state  # It changed no decision.
             return
-        body, value = self._followed(entries.body_of(outcome), state, effects), None
+        body, value = self._followed(entries.body_of(outcome, self.mask), state, effects), None
         dropped = awaited is not None and awaited.role in TRY_ROLES and awaited.lane.memo.detached
         if isinstance(outcome, Answered) and body["kind"] == "returned" and not dropped:
             value = self._encoded_answer(outcome, body)
+        if state.run.halted:
+            self._wait_at_most(_BUSY_SECONDS_WHEN_FAILING)
         try:
             self._commit([*self._backlog, Entry(body, value)], state)
             self._backlog.clear()
@@ -113,10 +118,7 @@ class Recorder:
             self._fault(self._database.fault("be written", error), error)
             self._backlog.append(Entry(body, value))
         self._state = state
-        if self._behind != bool(self._backlog):
-            self._behind = not self._behind
-            with suppress(OSError):
-                self._claim.behind_marker.touch() if self._behind else self._claim.behind_marker.unlink()
+        self._claim.tally.write(self._position + len(self._backlog))
 
     def warnings(self) -> list[Notice]:
         if not self._backlog:
@@ -125,6 +127,7 @@ class Recorder:
         return [Notice("journal-behind", message, "do not recover the run: this result is the only full account of it")]
 
     def release(self) -> None:
+        self._claim.tally.close(settled=not self._backlog)
         connection, self._connection, self._state = self._connection, None, None
         if connection is not None:
             self._claim.release(connection)
@@ -133,11 +136,15 @@ class Recorder:
 
     def _fault(self, fault: JournalError, cause: Exception) -> None:
         if not self._faulted:
-            assert self._connection is not None
             self._faulted = True
-            with suppress(sqlite3.Error):
-                self._connection.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS_AFTER_FAULT}")
+            self._wait_at_most(_BUSY_SECONDS_AFTER_FAULT)
             raise fault from cause
+
+    def _wait_at_most(self, seconds: float) -> None:
+        if self._connection is not None and seconds < self._patience:
+            self._patience = seconds
+            with suppress(sqlite3.Error):
+                self._connection.execute(f"PRAGMA busy_timeout = {round(seconds * 1000)}")
 
     def _encoded_answer(self, outcome: Answered, body: Body) -> bytes | None:
         value = outcome.result.unwrap()
@@ -174,16 +181,18 @@ class Recorder:
             "on_guard_error": plan.definition.on_guard_error,
             "cache": options.cache,
             "width": None if width == float("inf") else width,
-            "steps": [[step.phase, step.name, step.spec.rollback is not None] for step in plan.steps],
+            "steps": [
+                [step.phase, step.name, traits] for step, traits in zip(plan.steps, traits_of(plan), strict=True)
+            ],
             "input": _INPUT_REPR.repr(input),
         }
         return Entry(body, encoded)
 
     def _followed(self, body: Body, state: State, effects: Sequence[Effect]) -> Body:
         body["intents"] = entries.intents_of(effects)
-        body["steps"] = entries.changes_of(state, self._state)
+        body["steps"] = entries.changes_of(state, self._state, self.mask)
         if state.finished:
-            body["owed"] = list(map(str, getattr(ending(state).result, "owed", ())))
+            body["owed"] = list(map(str, getattr(ending(state).result, "owed", ()))) if state.run.abandoned else []
         return body
 
     def _commit(self, new: list[Entry], state: State) -> None:
@@ -198,8 +207,7 @@ class Recorder:
 
     def _write(self, connection: sqlite3.Connection, new: list[Entry], state: State) -> None:
         update = "UPDATE runs SET status = ?, ended_at = ?, error = ?, owing = ?, in_doubt = ? WHERE number = ?"
-        if not connection.execute(update, (*_standing(state), self._number)).rowcount:
-            raise sqlite3.OperationalError("the run has been pruned")
+        connection.execute(update, (*_standing(state, self.mask), self._number))
         for offset, entry in enumerate(new):
             entries.insert(connection, self._number, self._position + offset, entry)
 
@@ -210,27 +218,17 @@ class Recorder:
             )
 
 
-def mounts_given_values(plan: AnyPlan) -> dict[str, PlannedMount]:
-    """The mounts whose input is a value, by their name and first step. Rollbacks must get that very value again."""
-    named: dict[str, PlannedMount] = {}
-    for mount in plan.program:
-        if isinstance(mount, PlannedMount) and mount.index < mount.stop:
-            name = f"{mount.address} at {plan.steps[mount.index].phase}"
-            while name in named:
-                name += " within"
-            named[name] = mount
-    return {
-        name: mount
-        for name, mount in named.items()
-        if not (callable(mount.spec.input) or isinstance(mount.spec.input, Inherited))
-    }
-
-
-def _standing(state: State) -> tuple[Any, ...]:
+def _standing(state: State, mask: Mask) -> tuple[Any, ...]:
     if not state.finished:
         return "running", None, None, 0, 0
     result = ending(state).result
     error, owed = (result.error, result.owed) if isinstance(result, Failed) else (None, ())
     failed = {(step.phase, step.name) for step in result.steps if step.status == "rollback-failed"}
     owing = len(failed | {(ref.phase, ref.step) for ref in owed})
-    return result.status, time.time(), entries.error_text(error), owing, sum(step.in_doubt for step in result.steps)
+    return (
+        result.status,
+        time.time(),
+        entries.error_text(error, mask),
+        owing,
+        sum(step.in_doubt for step in result.steps),
+    )

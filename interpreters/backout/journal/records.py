@@ -74,8 +74,8 @@ def step_records(entries: Sequence[Entry], crashed: bool) -> tuple[StepRecord, .
 
     for body, _ in entries:
         if body["kind"] == "settled":
-            undone: dict[str, Any] = {"status": "rolled-back", "error": None} if body["completed"] else {}
-            change(body["step"], in_doubt=False, owed=False, in_flight=None, settled_by_hand=True, **undone)
+            undone: dict[str, Any] = {"status": "rolled-back", "error": None, "owed": False} if body["undone"] else {}
+            change(body["step"], in_doubt=False, in_flight=None, settled_by_hand=True, **undone)
         elif body["kind"] == "withheld" and body["effect"][0] in ("handler", "condition"):
             change(body["effect"][1], in_flight=None, attempts=body["effect"][2] - 1)
         elif "effect" in body and body["kind"] != "overdue":

@@ -8,18 +8,21 @@ from typing import Any, Literal, TypeAlias
 from attrs import evolve
 
 from backout.caching.snapshot import snapshot_of
+from backout.calling import Lost
 from backout.journal.book import Journal
 from backout.journal.entries import Entry
-from backout.journal.matching import difference, limited_to
-from backout.journal.recorder import Recorder, mounts_given_values
+from backout.journal.matching import absent_keys, difference, limited_to, mounts_given_values
+from backout.journal.recorder import Recorder
 from backout.journal.records import StepRecord, latest_session, step_records
 from backout.journal.replay import Diverged, Resumption, replay
 from backout.options import Request
 from backout.preparation import Prepared, settled
 from backout_core.cache import WRITING_MODES, CacheEntry, CacheSnapshot
 from backout_core.definition import Definition
+from backout_core.effects import TRY_ROLES
 from backout_core.errors import JournalError
 from backout_core.machine import Settings, State
+from backout_core.machine.facts import Facts, Settled
 from backout_core.outcomes import Outcome, Restarted, UndoRequested
 from backout_core.plan import AnyPlan
 from backout_core.planner import plan as plan_script
@@ -40,7 +43,9 @@ def reopen(
     outcome = run.first_outcome(purpose)
     definition = run.matched(today, resuming=purpose == "resume")
     state = run.replayed(definition, run.cache)
-    if purpose == "resume" and not state.run.halted:
+    going_on = purpose == "resume" and not state.run.halted
+    run.require_data_for_undos(state, going_on)
+    if going_on:
         run.refuse_undone_by_hand()
         state = run.with_fresh_cache(definition, state)
     flags = {flag.name: flag.default for flag in definition.flags} | run.values["flags"]
@@ -60,6 +65,8 @@ class _Recorded:
         self._steps: Sequence[StepRecord] = step_records(entries, crashed=True)
         session = latest_session(entries)
         self.session = session.body
+        self._traits = {f"{phase}::{name}": traits for phase, name, traits in self.session["steps"]}
+        self._unreadable: dict[str, JournalError] = {}
         self.values: dict[str, Any] = journal._decoded(codec, session, "the input")
         self.cache = {slot: CacheEntry(*fields) for slot, fields in self.values["cache"].items()}
 
@@ -79,9 +86,10 @@ class _Recorded:
     def matched(self, today: AnyPlan, resuming: bool) -> Definition:
         if today.name != self.session["script"]:
             raise self._differs(f"it is a run of {quoted([self.session['script']])}, not {quoted([today.name])}")
-        had_rollback = {f"{phase}::{name}" for phase, name, has in self.session["steps"] if has}
-        if problem := difference(today, self._steps, had_rollback):
+        if problem := difference(today, self._steps, self._traits):
             raise self._differs(problem)
+        if gone := self.values["flags"].keys() - {flag.name for flag in today.definition.flags}:
+            raise self._differs(f"it had the flag {quoted(sorted(gone))}, which the script no longer defines")
         definition = evolve(
             today.definition, rollback=self.session["scope"], on_guard_error=self.session["on_guard_error"]
         )
@@ -107,6 +115,30 @@ class _Recorded:
         kept = {name: entry for name, entry in self.cache.items() if name not in ahead}
         return self.replayed(definition, kept | dict(snapshot_of(ahead.values(), self.session["cache"]).entries))
 
+    def require_data_for_undos(self, state: State, going_on: bool) -> None:
+        """An output that cannot be restored is passed over only if nothing still to be called could want it."""
+        standing = {step.address for step in self._steps if step.status in ("success", "rollback-failed")}
+        completed = Facts(state.history).of(Settled)
+        due = [
+            fact
+            for fact in completed
+            if fact.step.address in standing and fact.step.spec.rollback and fact.undo_ctx is not None
+        ]
+        for address, error in self._unreadable.items():
+            step = state.run.plan.step(address)
+            wanted = {key for fact in due if fact.step.index > step.index for key in fact.step.spec.rollback_keys}
+            # A mapping could hold any key, and a mount may have put it under another.
+            may_hold = step.spec.provides is None or "mounts" in self._traits[address]
+            if (
+                going_on
+                or any(fact.step is step for fact in due)
+                or (wanted and may_hold)
+                or step.spec.provides in wanted
+            ):
+                raise error
+        if problem := absent_keys(due, self._traits):
+            raise self._differs(problem)
+
     def refuse_undone_by_hand(self) -> None:
         if undone := [step.address for step in self._steps if step.settled_by_hand and step.status == "rolled-back"]:
             raise JournalError(f"{quoted(undone)} was undone by hand, so the run cannot go forward; unwind it instead")
@@ -124,7 +156,13 @@ class _Recorded:
         if entry.value is None:
             return None
         role, address, _ = entry.body["effect"]
-        return self._journal._decoded(self._codec, entry, f'what the {role} of "{address}" returned')
+        try:
+            return self._journal._decoded(self._codec, entry, f'what the {role} of "{address}" returned')
+        except JournalError as error:
+            if role not in TRY_ROLES:
+                raise
+            self._unreadable[address] = error
+            return Lost()
 
     def _differs(self, problem: str) -> JournalError:
         return JournalError(

@@ -39,7 +39,7 @@ def replay(
             state = state and state.under(settings)
             continue
         if body["kind"] == "settled":
-            state, _, _ = machine.advance(state, SettledByHand(indexes[body["step"]], body["at"]))
+            state, _, _ = machine.advance(state, SettledByHand(indexes[body["step"]], body["at"], body["undone"]))
             continue
         if body["kind"] == "started":
             state, effects, _ = machine.start(plan, input, settings, body["reason"])

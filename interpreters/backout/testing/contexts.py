@@ -11,7 +11,7 @@ from backout.calling import Caller
 from backout.options import Reporters, Request
 from backout.preparation import settled
 from backout_core.context_map import context_of
-from backout_core.contexts import CancelToken, RollbackContext, StepContext
+from backout_core.contexts import CancelToken, CleanupContext, RollbackContext, StepContext
 from backout_core.effects import Call, Role
 from backout_core.errors import StepFailure
 from backout_core.lane import Lane, Memo
@@ -41,6 +41,21 @@ def step_context(
     """What a handler would get."""
     context = _context("handler", Lane(None, input, context_of(ctx or {}), attempt, 0.0, None, Memo()), surroundings)
     assert isinstance(context, StepContext)
+    return context
+
+
+def cleanup_context(
+    input: object = None,
+    ctx: Mapping[str, object] | None = None,
+    *,
+    cause: BaseException | None = None,
+    attempt: int = 1,
+    **surroundings: Unpack[Surroundings],
+) -> CleanupContext[Any, Any, Any]:
+    """What a cleanup would get."""
+    memo = Memo(error=StepFailure("the try failed") if cause is None else cause)
+    context = _context("cleanup", Lane(None, input, context_of(ctx or {}), attempt, 0.0, None, memo), surroundings)
+    assert isinstance(context, CleanupContext)
     return context
 
 

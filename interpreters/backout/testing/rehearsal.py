@@ -1,7 +1,7 @@
 """Runs a script for real, failing at each step in turn, and checks that the world comes back."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, ItemsView, KeysView, Mapping, Sequence, ValuesView
 from contextlib import closing
 from copy import deepcopy
 from inspect import isawaitable
@@ -54,9 +54,14 @@ def rehearse(
     """
     __tracebackhide__ = True
     with closing(_Rehearser(script, input, observe, setup, twice, argv, answers).steps()) as steps:
-        done = None
-        while not isinstance(chore := steps.send(done), Rehearsal | RehearsalError):
-            done = _do(chore)
+        chore = next(steps)
+        while not isinstance(chore, Rehearsal | RehearsalError):
+            try:
+                done = _do(chore)
+            except Exception as error:
+                chore = steps.throw(error)
+            else:
+                chore = steps.send(done)
     if isinstance(chore, RehearsalError):
         raise chore
     return chore
@@ -75,9 +80,14 @@ async def rehearse_async(
     """As `rehearse`, on the caller's event loop. `observe` and `setup` may be async."""
     __tracebackhide__ = True
     with closing(_Rehearser(script, input, observe, setup, twice, argv, answers).steps()) as steps:
-        done = None
-        while not isinstance(chore := steps.send(done), Rehearsal | RehearsalError):
-            done = await _do_async(chore)
+        chore = next(steps)
+        while not isinstance(chore, Rehearsal | RehearsalError):
+            try:
+                done = await _do_async(chore)
+            except Exception as error:
+                chore = steps.throw(error)
+            else:
+                chore = steps.send(done)
     if isinstance(chore, RehearsalError):
         raise chore
     return chore
@@ -139,14 +149,21 @@ class _Rehearser:
     def _run(self, prepared: Prepared, failing: PlannedStep | None) -> Generator[Chore, Any, Timeline]:
         scenario = "when the whole run is undone" if failing is None else f'when "{failing.address}" fails'
         planted = StepFailure("failed on purpose, in a rehearsal")
-        timeline = Timeline(scenario, (yield from self._look()))
+        timeline = Timeline(scenario, None)
+        timeline.start, again = (yield from self._look(timeline)), (yield from self._look(timeline))
+        if timeline.observe_error is not None:
+            raise timeline.observe_error
+        if unsteady := differences(timeline.start, again):
+            raise UsageError(
+                f"rehearse: with no step run, {min(unsteady.values())}; return data that compares by value"
+            )
         with Execution(*prepared) as execution:
             effects, unwinding = deque(execution.start()), False
             while True:
                 if execution.finished and execution.state.run.failure is None:
                     effects += execution.feed(UndoRequested(execution.now()))
                 if not unwinding and execution.state.run.stage != "forward":
-                    timeline.at_unwind, unwinding = (yield from self._look()), True
+                    timeline.at_unwind, unwinding = (yield from self._look(timeline)), True
                 if execution.finished:
                     break
                 effect = effects.popleft()
@@ -155,7 +172,10 @@ class _Rehearser:
                     outcome = yield from self._perform(execution, effect, timeline, planted if doomed else None)
                     effects += execution.feed(outcome)
             result = execution.result()
-        timeline.findings = list(findings_of(prepared.plan, timeline, result, (yield from self._look()), planted))
+        end = yield from self._look(timeline)
+        if timeline.observe_error is not None:
+            raise timeline.observe_error
+        timeline.findings = list(findings_of(prepared.plan, timeline, result, end, planted))
         return timeline
 
     def _perform(
@@ -163,14 +183,18 @@ class _Rehearser:
     ) -> Generator[Chore, Any, Outcome]:
         index = effect.lane.subject.index
         if effect.role in TRY_ROLES and index not in timeline.before_step:
-            timeline.before_step[index] = yield from self._look()
+            timeline.before_step[index] = yield from self._look(timeline)
         if planted is not None and isinstance(effect, Wait):
             return Elapsed(effect, execution.now())
         if planted is not None and isinstance(effect, Call) and effect.role in TRY_ROLES:
             return raised(effect, planted, execution.now())
+        began = execution.now()
         outcome: Outcome = yield execution, effect
+        if isinstance(effect, Call) and effect.timeout is not None and outcome.at - began > effect.timeout:
+            problem = f"its {effect.role} outlasted its timeout of {effect.timeout:g}s"
+            timeline.findings.append(Finding(effect.subject.address, problem, timeline.scenario))
         if isinstance(effect, Call) and effect.role == "rollback":
-            timeline.after_undo[index] = yield from self._look()
+            timeline.after_undo[index] = yield from self._look(timeline)
             if self.twice and _error_of(outcome) is None:
                 yield from self._repeat(execution, effect, timeline)
         return outcome
@@ -178,15 +202,21 @@ class _Rehearser:
     def _repeat(self, execution: Execution, call: Call, timeline: Timeline) -> Steps:
         step, once = call.subject, timeline.after_undo[call.subject.index]
         error = _error_of((yield execution, call))
-        timeline.after_undo[step.index] = yield from self._look()
+        timeline.after_undo[step.index] = yield from self._look(timeline)
         changes = tuple(differences(once, timeline.after_undo[step.index]).values())
         if error is not None or changes:
             did = "changed the world" if error is None else f"raised {describe(error)}"
             problem = f"its rollback is not safe to repeat: a second call {did}"
             timeline.findings.append(Finding(step.address, problem, timeline.scenario, changes, error))
 
-    def _look(self) -> Steps:
-        return deepcopy((yield self.observe))  # observe may return the very thing that the steps go on to change.
+    def _look(self, timeline: Timeline) -> Steps:
+        """An error is kept for later, so that the run in progress is still unwound."""
+        try:
+            seen = yield self.observe
+            # It may be the very thing that the steps go on to change.
+            return deepcopy(list(seen) if isinstance(seen, KeysView | ValuesView | ItemsView) else seen)
+        except Exception as error:
+            timeline.observe_error = timeline.observe_error or error
 
 
 def _error_of(outcome: Outcome) -> BaseException | None:
