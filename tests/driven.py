@@ -1,5 +1,7 @@
 """Drives the pure machine one outcome at a time, and words what it answers so that a test reads as a dialogue."""
 
+from functools import partial
+
 from backout_core import events, machine, outcomes
 from backout_core.cache import Cache, CacheEntry, CacheSnapshot
 from backout_core.effects import Call, Stop, Wait
@@ -57,8 +59,8 @@ def script(*parts, name="test", **options):
 class Driven:
     """A run. Each move takes one second, and returns the effects that it led to. Effects are named "role step"."""
 
-    def __init__(self, built, *, entries=None, warnings=(), cancelled=None, **settings):
-        self.plan = plan(built, cache=CacheSnapshot(entries or {}, warnings=warnings))
+    def __init__(self, built, *, entries=None, mode="on", warnings=(), cancelled=None, **settings):
+        self.plan = plan(built, cache=CacheSnapshot(entries or {}, mode, warnings))
         self.now, self.issued = 0.0, {}
         self._take(machine.start(self.plan, "input", machine.Settings(**settings), cancelled))
 
@@ -102,8 +104,8 @@ class Driven:
     def undo(self):
         return self.feed(outcomes.UndoRequested)
 
-    def settle(self, name):
-        return self.feed(outcomes.SettledByHand, self.plan.step(name).index)
+    def settle(self, name, undone=True):
+        return self.feed(partial(outcomes.SettledByHand, undone=undone), self.plan.step(name).index)
 
     def past(self, *names):
         """The handlers of these steps return nothing."""

@@ -76,6 +76,10 @@ def test_the_preview_says_what_is_left_and_why():
         "  leave  P::plain (no-rollback)",
     ]
     assert str(planned(script).if_fails("early")) == "If Main::early fails:\n  nothing to undo"
+    assert str(planned(script).if_fails("a")).splitlines()[1:] == [
+        "  nothing to undo",
+        "  leave  Main::early (out-of-scope)",
+    ]
 
 
 def test_parallel_siblings_are_conditional_only_while_their_phase_runs():
@@ -211,10 +215,12 @@ def test_an_entry_made_under_a_key_is_a_miss_once_the_cache_has_none():
         ([1], [1, 2], False),
         ([1], [True], False),
         (["a"], "a", False),
+        ("a", ["a"], False),
         ({"k": [1]}, {"k": (1,)}, True),
         ({"k": 1}, {"k": True}, False),
         ({"k": 1}, {"k": 1, "more": 2}, False),
         ({}, None, False),
+        (None, {}, False),
         (1, 1.0, True),
     ],
 )
@@ -228,25 +234,27 @@ def test_an_entry_expires_once_it_is_older_than_max_age(max_age, now, expired):
     assert has_expired(slot, CacheEntry(1, 100.0), now) is expired
 
 
-INNER = Script("inner").add_phase("I", cache=HIT).add_step("i", fail, cache=HIT).add_step("j", fail, cache=HIT)
-HOST = plan(
-    Script("host")
-    .add_step("a", fail, cache=HIT)
-    .use(Script("middle").use(INNER, prefix="n"), prefix="m")
-    .use(INNER)
-    .add_phase("P")
-    .add_step("b", fail, cache=HIT)
-)
+@pytest.fixture
+def host():
+    inner = Script("inner").add_phase("I", cache=HIT).add_step("i", fail, cache=HIT).add_step("j", fail, cache=HIT)
+    return plan(
+        Script("host")
+        .add_step("a", fail, cache=HIT)
+        .use(Script("middle").use(inner, prefix="n"), prefix="m")
+        .use(inner)
+        .add_phase("P")
+        .add_step("b", fail, cache=HIT)
+    )
 
 
-def test_a_slot_belongs_to_the_script_that_declared_it():
-    slot = HOST.slots["m / n / I::i"]
+def test_a_slot_belongs_to_the_script_that_declared_it(host):
+    slot = host.slots["m / n / I::i"]
     assert [foreign_entry(slot, CacheEntry(1, 0.0, script=name)) for name in (None, "inner")] == [None, None]
     assert str(foreign_entry(slot, CacheEntry(1, 0.0, script="host"))) == (
         'cache slot "m / n / I::i" was written by script "host", not "inner", and is ignored; '
         "give each script a store of its own, or rename the step [foreign-cache-entry]"
     )
-    assert HOST.slots["P::b"].script == "host"
+    assert host.slots["P::b"].script == "host"
 
 
 @pytest.mark.parametrize(
@@ -258,8 +266,8 @@ def test_a_slot_belongs_to_the_script_that_declared_it():
         ("b", "Main::a", "Main::a"),
     ],
 )
-def test_a_step_names_earlier_slots_as_its_own_script_does(step, name, slot):
-    assert reachable_slot(HOST.slots, HOST.step(step), name).name == slot
+def test_a_step_names_earlier_slots_as_its_own_script_does(host, step, name, slot):
+    assert reachable_slot(host.slots, host.step(step), name).name == slot
 
 
 @pytest.mark.parametrize(
@@ -271,7 +279,14 @@ def test_a_step_names_earlier_slots_as_its_own_script_does(step, name, slot):
         ("I::i", "Main::a", 'it can use "I"'),
     ],
 )
-def test_a_step_reaches_neither_its_own_slot_nor_a_later_one_nor_its_hosts(step, name, hint):
+def test_a_step_reaches_neither_its_own_slot_nor_a_later_one_nor_its_hosts(host, step, name, hint):
     with pytest.raises(UsageError) as caught:
-        reachable_slot(HOST.slots, HOST.step(step), name)
+        reachable_slot(host.slots, host.step(step), name)
     assert str(caught.value) == f'step "{step}": no cache slot "{name}" is declared before it; {hint}'
+
+
+def test_the_program_encloses_each_step_in_its_phase_and_its_mounts():
+    made = plan(Script("s").add_phase("Empty").use(Script("inner").add_step("a", fail)))
+    mount, phase, step, *ends = made.program
+    assert (mount.address, phase.address, step.address) == ("inner", "Main", "Main::a")
+    assert [end.subject for end in ends] == [phase, mount]

@@ -1,6 +1,7 @@
 import pytest
 
 from backout_core.errors import ScriptAbortedError
+from backout_core.lane import BLANK
 from backout_core.notices import Notice
 from backout_core.results import LeftStep
 from backout_core.step import Unchanged
@@ -12,7 +13,8 @@ UNCACHED = "the work runs uncached until that is fixed [cache-fault]"
 
 def outlived(slot, name):
     return (
-        f'cache slot "{slot}" outlives the rollback of step "{name}", so the next run would skip work that was undone; '
+        f'an entry in cache slot "{slot}" outlives the rollback of step "{name}", '
+        "so the next run would skip work that was undone; "
         'run once with cache="refresh", and pass evict_on_rollback=True to its Cache [cache-outlived-rollback]'
     )
 
@@ -55,12 +57,13 @@ def test_a_phases_hit_keeps_a_key_that_was_cleaned_and_produced_again():
     assert (run.statuses, run.result.ctx) == (["success", "cached", "cached"], {"x": 2, "z": 1})
 
 
-@pytest.mark.parametrize(("stale", "effects"), [(True, ["handler a"]), (False, [])])
-def test_when_is_asked_first_then_the_key_then_stale(stale, effects):
+@pytest.mark.parametrize(("stale", "status"), [(True, "success"), (False, "cached")])
+def test_when_is_asked_first_then_the_key_then_stale(stale, status):
     built = script(step("a", when=never, cache=cache(key=never, stale=never)))
     run = Driven(built, entries={"Main::a": entry(7, key="k")}, write_cache=False)
     assert run.effects + run.returns("when a", True) + run.returns("key a", "k") == ["when a", "key a", "stale a"]
-    assert run.returns("stale a", stale) == effects
+    run.returns("stale a", stale)
+    assert (run.finish(), run.statuses) == ([], [status])
 
 
 @pytest.mark.parametrize("entries", [{}, {"Main::a": entry(7, key="staging")}])
@@ -133,6 +136,25 @@ def test_an_entry_is_evicted_once_before_the_first_rollback_that_it_covers():
     assert run.warnings == []
 
 
+@pytest.mark.parametrize(
+    ("mode", "entries", "evict", "warned"),
+    [
+        ("read-only", {"Main::a": entry(7)}, False, True),
+        ("read-only", {}, True, False),
+        ("refresh", {}, False, True),
+        ("off", {}, True, True),
+        ("off", {}, False, False),
+    ],
+)
+def test_an_entry_that_this_run_did_not_write_may_outlive_a_rollback_too(mode, entries, evict, warned):
+    built = script(step("a", cache=cache(stale=never, evict_on_rollback=evict)), "b")
+    run = Driven(built, entries=entries, mode=mode, write_cache=False)
+    if entries:
+        run.returns("stale a", True)
+    assert run.past("a").raises("handler b") + run.finish() == ["rollback a"]
+    assert run.warnings == [outlived("Main::a", "Main::a")] * warned
+
+
 def evicting():
     run = Driven(script(step("a", cache=EVICTED), "b")).past("a")
     run.returns("store a")
@@ -149,6 +171,18 @@ def test_a_failed_eviction_warns_and_does_not_block_the_rollback(error):
         "clear it by hand, or the next run will skip work that was undone [cache-fault]",
         outlived("Main::a", "Main::a"),
     ]
+
+
+def test_an_eviction_carries_nothing_of_its_step():
+    call = evicting()["evict a"]
+    assert (call.input, call.ctx, call.lane.value, call.lane.memo) == (None, {}, None, BLANK)
+
+
+def test_no_eviction_starts_once_the_unwind_is_abandoned():
+    run = Driven(script(step("a", cache=EVICTED), "b")).past("a")
+    run.returns("store a")
+    run.abandon()
+    assert (run.raises("handler b"), run.warnings) == ([], [outlived("Main::a", "Main::a")])
 
 
 def test_an_eviction_is_repeated_after_a_crash_but_dropped_once_abandoned():
@@ -169,7 +203,7 @@ def test_a_cancelled_run_still_stores_but_an_abandoned_one_does_not(move, effect
 def test_a_fault_during_a_phases_write_undoes_that_phase(rest):
     run = Driven(script(phase("P", cache=CACHED), "a", "b", *rest)).past("a", "b")
     run.fault()
-    assert run.finish() == ["rollback b", "rollback a"]
+    assert (run.finish(), run.result.failed_at.phase) == (["rollback b", "rollback a"], "P")
 
 
 def test_the_warnings_of_the_snapshot_are_the_runs_too():

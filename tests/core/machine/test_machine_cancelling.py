@@ -76,6 +76,14 @@ def test_a_cancellation_leaves_a_cleanup_running_but_asks_and_tries_no_more():
     assert (run.cancel(), run.returns("cleanup a"), run.verdict) == ([], [], aborted_at("Main::a"))
 
 
+def test_a_cleanup_that_fails_after_a_cancellation_leaves_both_errors_on_the_report():
+    run = Driven(script(step("a", cleanup=never, retry=Retry(2))))
+    run.raises("handler a")
+    run.cancel()
+    run.raises("cleanup a", OTHER)
+    assert run.reports == ["Main::a failed x1 in 3s, ValueError: boom, OSError: other"]
+
+
 def test_a_cancellation_ends_a_delay_at_once():
     run = Driven(script(step("a", retry=Retry(3, 60))))
     run.raises("handler a")

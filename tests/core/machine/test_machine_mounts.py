@@ -35,6 +35,13 @@ def test_a_mounts_input_is_parsed_by_its_schema_after_the_mapper():
     assert run.returns("parse inner", 1) == ["handler i"] and run["handler i"].input == 1
 
 
+def test_without_provides_a_mount_writes_to_its_hosts_context():
+    run = Driven(script("a", mount(INNER)))
+    run.returns("handler a", {"x": 1, "y": 1})
+    run.returns("handler i", {"x": 2})
+    assert run.result.ctx == {"x": 2, "y": 1}
+
+
 def test_provides_gathers_what_a_mount_wrote_and_leaves_the_hosts_keys_alone():
     run = Driven(script("a", mount(script(phase("I"), step("i", clean=["y"])), provides="eu")))
     run.returns("handler a", {"x": 1, "y": 1, "z": 1})

@@ -71,19 +71,21 @@ def test_an_answer_whose_truth_cannot_be_asked_counts_as_raising():
     assert returned(call, Ambiguous(), 1.0) == Answered(call, Failure(BOOM), 1.0)
 
 
-@pytest.mark.parametrize("wrapper", [Success, Unchanged])
+@pytest.mark.parametrize("wrapper", [Success, Unchanged, lambda each: [1, each], lambda each: (each,)])
 def test_a_wrapped_coroutine_is_never_taken_for_a_finished_result(wrapper):
     async def work(): ...
 
     coroutine = work()
     coroutine.close()
     assert refusal("handler", wrapper(coroutine)) == (
-        'the handler of "Main::a" returned a coroutine inside a wrapper, so its code never ran; await it first'
+        'the handler of "Main::a" returned a coroutine inside a list or a wrapper, so its code never ran; '
+        "await it in an async function"
     )
 
 
-def test_a_rollback_that_returns_a_generator_has_undone_nothing():
-    assert refusal("rollback", (each for each in "x")) == (
+@pytest.mark.parametrize("lazy", [(each for each in "x"), map(str, "x"), filter(None, "x")])
+def test_a_rollback_that_returns_a_generator_has_undone_nothing(lazy):
+    assert refusal("rollback", lazy) == (
         'the rollback of "Main::a" returned a generator, so its code never ran; use a loop or a list'
     )
 

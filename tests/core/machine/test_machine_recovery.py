@@ -1,7 +1,7 @@
 import pytest
 
 from backout_core.machine import Settings
-from backout_core.results import RollbackReport, StepRef
+from backout_core.results import LeftStep, RollbackReport, StepRef
 from backout_core.retry import Retry
 from driven import BOOM, OTHER, Driven, branch, cache, mount, never, phase, script, step
 
@@ -165,6 +165,34 @@ def test_a_step_settled_by_hand_that_then_completes_is_undone_like_any_other(gua
     if guard:
         run.returns("when a", True)
     assert run.past("a").raises("handler b") == ["rollback a"]
+
+
+def test_a_doubt_that_arises_after_settling_by_hand_is_reported():
+    run = Driven(script("a"))
+    run.settle("a")
+    run.restart(resume=True)
+    assert (run.interrupted("handler a"), run.statuses) == ([], ["failed, in doubt"])
+
+
+def test_a_completed_step_that_was_only_checked_by_hand_keeps_its_rollback():
+    run = Driven(script("a"))
+    run.restart(resume=True)
+    run.past("a").settle("a", undone=False)
+    assert run.statuses == ["success"]
+    assert (run.undo(), run.finish(), run.statuses) == (["rollback a"], [], ["rolled-back"])
+
+
+def test_a_step_undone_by_hand_is_not_listed_as_left_in_place():
+    run = Driven(script("a", "b", "c", rollback="none")).past("a", "b")
+    run.settle("a")
+    assert (run.restart(resume=False), run.result.left) == ([], (LeftStep("Main", "b", "out-of-scope"),))
+
+
+def test_the_cache_entry_of_a_step_undone_by_hand_is_still_evicted():
+    run = Driven(script(step("a", cache=cache(evict_on_rollback=True)))).past("a")
+    run.returns("store a")
+    run.settle("a")
+    assert (run.undo(), run.finish(), run.warnings) == (["evict a"], [], [])
 
 
 def test_settling_by_hand_covers_a_try_that_had_outlived_its_grace():

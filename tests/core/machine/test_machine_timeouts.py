@@ -1,6 +1,7 @@
 import pytest
 
 from backout_core import outcomes
+from backout_core.machine.ending import loose_ends
 from backout_core.retry import Retry
 from driven import BOOM, OTHER, Driven, branch, never, script, step
 
@@ -16,13 +17,19 @@ def test_an_overdue_try_is_stopped_and_leaves_its_step_in_doubt():
 
 
 def test_the_next_try_gets_the_full_time_and_the_late_output_is_dropped():
-    run = Driven(script(step("a", timeout=9, retry=Retry(3))))
+    run = Driven(script(step("a", timeout=9, retry=Retry(2))))
     first = run["handler a"]
     assert run.overdue("handler a") == [f"interrupt handler a: {LATE}", "handler a #2 (9s)"]
     assert run.feed(outcomes.returned, first, {"late": 1}) == []
-    assert run.raises("handler a") == ["handler a #3 (9s)"]
     run.returns("handler a", {"x": 1})
     assert (run.statuses, run.result.ctx) == (["success, in doubt"], {"x": 1})
+    assert loose_ends(run.result) == ['steps in doubt: "Main::a"']
+
+
+def test_a_later_try_that_fails_plainly_does_not_lift_the_doubt():
+    run = Driven(script(step("a", timeout=9, retry=Retry(2))))
+    run.overdue("handler a")
+    assert (run.raises("handler a"), run.statuses) == ([], ["failed, in doubt"])
 
 
 @pytest.mark.parametrize("cleanup", [None, never])
@@ -34,7 +41,7 @@ def test_what_a_detached_try_goes_on_to_raise_is_the_cause_of_its_timeout(cleanu
     assert run.ending.causes == ((run.result.error, BOOM),)
 
 
-@pytest.mark.parametrize("move", [Driven.returns, Driven.raises])
+@pytest.mark.parametrize("move", [Driven.returns, Driven.raises, Driven.withheld])
 def test_cleanup_waits_for_a_detached_try_and_then_lifts_the_doubt(move):
     run = Driven(script(step("a", timeout=9, cleanup=never)), grace=2)
     assert run.overdue("handler a") == [f"interrupt handler a, grace 2s: {LATE}"]
@@ -50,6 +57,13 @@ def test_a_try_that_outlives_its_grace_is_cleaned_up_after_but_stays_in_doubt_an
     outlived = 'StepTimeoutError: step "Main::a" was still running 2s after it was told to stop'
     assert run.reports == [f"Main::a failed x1 in 3s, in doubt, StepTimeoutError: {LATE}, {outlived}"]
     assert run.remarks == [(run.result.error, f"its cleanup was not enough: {outlived}")]
+
+
+def test_abandoning_signals_the_cleanup_of_a_try_that_outlived_its_grace():
+    run = Driven(script(step("a", timeout=9, cleanup=never)))
+    run.overdue("handler a")
+    run.overdue("handler a")
+    assert run.abandon() == ["signal cleanup a, grace 5s: the run was abandoned"]
 
 
 def test_a_failed_cleanup_leaves_a_detached_try_in_doubt():
