@@ -9,8 +9,9 @@ from returns.result import Failure, Result, Success
 
 from backout_core import checks
 from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, Call, Wait
-from backout_core.errors import StepFailure, UsageError
+from backout_core.errors import RunUndoneError, StepFailure, UsageError
 from backout_core.quick import quick
+from backout_core.results import Failed
 from backout_core.step import Unchanged
 from backout_core.unknown import Unknown
 
@@ -158,6 +159,11 @@ def unwrapped(value: object) -> Result[Any, BaseException]:
     return Success(value)
 
 
+def _is_whole_undo(result: Failed) -> bool:
+    """`undo` returns a `Failed` even when all went well."""
+    return isinstance(result.error, RunUndoneError) and not result.owed and all(undo.ok for undo in result.rollbacks)
+
+
 def _reduced(call: Call, value: object) -> object:
     if isinstance(value, Unknown):
         return value
@@ -172,6 +178,8 @@ def _reduced(call: Call, value: object) -> object:
     if call.role in DELAY_ROLES:
         return checks.seconds(f'step "{call.subject.address}"', "the delay", value, UsageError)
     if call.survives_cancellation:
+        if isinstance(value, Failed) and not _is_whole_undo(value):
+            raise StepFailure(value) from value.error
         if isinstance(value, GeneratorType | AsyncGeneratorType | map | filter):
             raise UsageError(
                 f'the {call.role} of "{call.subject.address}" returned a generator, so its code never ran; '

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from backout import Retry, Script, StepTimeoutError
+from backout import Retry, Script, StepTimeoutError, Unchanged
 from backout_core.events import RetryScheduled
 from engines import PATIENCE, AbortError, Boom, Events, codes, fail, nothing, raising, report, started
 
@@ -158,3 +158,11 @@ def test_a_rollback_that_times_out_has_failed_and_the_unwind_goes_on(engine, log
     result = engine.run(script.add_step("c", fail))
     assert isinstance(result.rollbacks[0].error, StepTimeoutError) and log == ["a", "-a"]
     assert codes(result) == ["rollback-detached"]
+
+
+@pytest.mark.parametrize(("cleanup", "warnings"), [(None, ["unchanged-after-failure"]), (nothing, [])])
+def test_a_retry_that_finds_its_work_done_is_warned_of_unless_a_cleanup_came_between(engine, cleanup, warnings):
+    script = Script("s").add_step(
+        "a", lambda s: fail(s) if s.attempt == 1 else Unchanged(), retry=Retry(2), rollback=nothing, cleanup=cleanup
+    )
+    assert codes(engine.run(script)) == warnings

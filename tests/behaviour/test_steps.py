@@ -4,7 +4,7 @@ import functools
 import pickle
 
 import pytest
-from returns.future import FutureResult
+from returns.future import Future, FutureResult
 from returns.io import IOFailure, IOSuccess
 from returns.result import Failure, Success
 
@@ -216,12 +216,13 @@ def test_a_script_without_steps_succeeds_with_a_warning(engine):
     assert result.ok and codes(result) == ["no-steps"]
 
 
-@pytest.mark.parametrize("later", [lambda work: FutureResult(work), lambda work: asyncio.gather(work)])
+@pytest.mark.parametrize(
+    "later", [lambda work: FutureResult.from_future(Future(work)), lambda work: asyncio.gather(work)]
+)
 def test_unfinished_work_that_an_async_callable_returns_is_awaited(engine, log, later):
     async def work(name):
         await asyncio.sleep(0.001)
         log.append(name)
-        return Success(None)
 
     async def forgetful(context):
         return later(work("undo" if hasattr(context, "output") else "do"))

@@ -332,3 +332,26 @@ def test_a_step_undone_by_hand_still_has_its_cache_entry_evicted(journal, log):
 def test_a_preview_asks_no_guard_since_it_may_look_at_work_still_to_come(crashed, journal, log):
     script = crashed(started(log, "a").add_step("b", nothing, when=lambda g: log[0]), "handler", "Main::a")
     assert recovered(script, journal, mode="resume", preview=True).ok and recovered(script, journal, mode="resume").ok
+
+
+def test_a_failed_cleanup_is_outstanding_until_it_is_settled(journal):
+    script = Script("s").add_step("a", fail, cleanup=raising(OSError("stuck")))
+    run(script, journal=journal, run_id="r", silent=True)
+    assert (journal.get("r").steps[0].cleanup_error, journal.get("r").owing, journal.prune(0)) == (
+        "OSError: stuck",
+        1,
+        0,
+    )
+    journal.settle("r", "a")
+    assert journal.get("r").owing == 0 and undo(script, journal, "r", silent=True).steps[0].cleanup_error is None
+    assert (journal.get("r").error, journal.prune(0)) == ("Boom: boom", 1)
+
+
+def test_a_rollback_can_undo_the_run_that_its_step_made(journal, log):
+    inner = started(log, "inner")
+    script = Script("s").add_step(
+        "a",
+        lambda s: run(inner, journal=journal, silent=True).run_id,
+        rollback=lambda r: undo(inner, journal, r.output, silent=True),
+    )
+    assert run(script.add_step("b", fail), silent=True).rollbacks[0].ok and log == ["inner", "-inner"]

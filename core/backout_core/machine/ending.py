@@ -76,7 +76,7 @@ def step_reports(run: Run, facts: Facts) -> tuple[StepReport, ...]:
         if index in run.checked_by_hand:
             if index in run.undone_by_hand and settled.status == "success":
                 report = report_of(settled, Undone(settled.step, None))
-            reports[index] = evolve(report, in_doubt=False)
+            reports[index] = evolve(report, in_doubt=False, cleanup_error=None)
     return tuple(
         [
             report or StepReport(step.phase, step.name, "pending")
@@ -102,5 +102,10 @@ def loose_ends(result: RunResult[Any]) -> list[str]:
             if undo.error is not None
         ]
         ends += [f"rollbacks still owed: {quoted(map(str, result.owed))}"] if result.owed else []
+    ends += [
+        f'the cleanup of "{step.phase}::{step.name}" failed: {describe(step.cleanup_error)}'
+        for step in result.steps
+        if step.cleanup_error is not None
+    ]
     doubtful = [f"{step.phase}::{step.name}" for step in result.steps if step.in_doubt]
     return ends + ([f"steps in doubt: {quoted(doubtful)}"] if doubtful else [])

@@ -12,9 +12,10 @@ from backout_core.lane import Lane
 from backout_core.machine.facts import Deferred, Facts, Settled, Undone, new_settled
 from backout_core.machine.state import OpenPhase
 from backout_core.machine.turn import Turn
+from backout_core.notices import Notice
 from backout_core.planned import PlannedStep
 from backout_core.quick import quick
-from backout_core.results import StepReport, StepStatus
+from backout_core.results import Failed, StepReport, StepStatus
 from backout_core.step import Unchanged
 from backout_core.unknown import OTHER_KEYS, Unknown
 
@@ -27,6 +28,12 @@ def complete(turn: Turn, lane: Lane, output: object) -> None:
     undo_ctx: ContextMap | None = EMPTY
     if isinstance(output, Unchanged):
         output, undo_ctx = output.value, None
+        if lane.attempt > 1 and step.spec.rollback and not step.spec.cleanup:
+            message = f'step "{step.address}" returned Unchanged after a failed try, which may have done the work'
+            turn.warn(Notice("unchanged-after-failure", message, "nothing will undo that; give the step a cleanup"))
+    elif isinstance(output, Failed) and step.spec.provides is None:
+        message = f'step "{step.address}" returned the result of a run that failed, and counts as a success'
+        turn.warn(Notice("failed-run-returned", message, "pass raise_on_error=True to that run"))
     ctx = contribute(turn, lane, output)
     if step.spec.rollback_keys and undo_ctx is not None:
         undo_ctx = context_of({key: ctx[key] for key in step.spec.rollback_keys if key in ctx})

@@ -56,7 +56,7 @@ def show(options: Namespace) -> int:
 
 def settle(options: Namespace) -> int:
     step = open_journal(options, must_exist=True).settle(options.run_id, options.step, undone=options.undone)
-    meaning = "counts as undone" if step.status == "rolled-back" else "is no longer in doubt"
+    meaning = "counts as undone" if step.status == "rolled-back" else "is settled"
     standing = "; its completed work still stands" if step.status == "success" else ""
     output.say(printable(f"run {options.run_id}: {step.address} {meaning}{standing}"))
     return exit_codes.SUCCESS
@@ -129,6 +129,7 @@ def _remarks(step: StepRecord) -> Iterator[str]:
     marks = {
         f"{step.in_flight} in flight": step.in_flight,
         "in doubt": step.in_doubt,
+        f"cleanup failed: {step.cleanup_error}": step.cleanup_error,
         "undo owed": step.owed,
         "settled by hand": step.settled_by_hand,
         str(step.error): step.error,

@@ -10,7 +10,7 @@ from backout.cli import exit_codes, output
 from backout.options import Interpreter
 from backout.reporters import default_reporter
 from backout.reporters.data import result_data
-from backout_core.errors import UsageError
+from backout_core.errors import RunUndoneError, UsageError
 from backout_core.events import CancelRequested, Event, Reporter, RunFinished
 from backout_core.results import RunResult
 from backout_core.text import counted, printable
@@ -60,10 +60,12 @@ def open_journal(options: Namespace, must_exist: bool) -> "Journal":
 
 
 def _one_line(result: RunResult[Any]) -> str:
-    line = f"{'dry run' if result.dry_run else 'run'} {result.run_id}: {result.status}"
+    line = f"{'dry run' if result.dry_run else 'run'} {result.run_id}:"
     if result.ok:
-        return line
+        return f"{line} success"
+    if not isinstance(result.error, RunUndoneError):
+        line += f" {result.status} at {result.failed_at},"
     undone = sum(undo.ok for undo in result.rollbacks)
     outstanding = len(result.rollbacks) - undone + len(result.owed)
-    line += f" at {result.failed_at}, {counted(undone, 'step')} {'to undo' if result.dry_run else 'undone'}"
+    line += f" {counted(undone, 'step')} {'to undo' if result.dry_run else 'undone'}"
     return line + (f", {outstanding} not undone" if outstanding else "")

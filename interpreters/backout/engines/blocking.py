@@ -28,7 +28,7 @@ class SyncInterpreter:
     """Runs every callable on the caller's thread, one at a time. Only one with a timeout needs a helper thread."""
 
     def execute(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
-        return _Blocking(plan, input, options, 1).run(inline=True)
+        return Blocking(plan, input, options, 1).run(inline=True)
 
 
 @frozen
@@ -38,10 +38,10 @@ class ThreadedInterpreter:
     max_workers: int | None = field(default=32, validator=at_least_one)
 
     def execute(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
-        return _Blocking(plan, input, options, self.max_workers or float("inf")).run(inline=False)
+        return Blocking(plan, input, options, self.max_workers or float("inf")).run(inline=False)
 
 
-class _Blocking(Dispatcher):
+class Blocking(Dispatcher):
     def run(self, inline: bool) -> RunResult[Any]:
         if in_running_loop():
             refuse_async_callables(self.execution.caller.plan)

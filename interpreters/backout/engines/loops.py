@@ -1,4 +1,4 @@
-"""Closing an event loop that a run made for itself."""
+"""Closing the event loop that a run made for itself."""
 
 import asyncio
 from collections.abc import Collection

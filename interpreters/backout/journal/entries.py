@@ -139,12 +139,21 @@ def outcome_of(body: Body, effect: Any, value: object) -> Outcome:
 
 
 def changes_of(state: State, before: State | None, mask: Mask) -> Sequence[list[Any]]:
-    """The reports that changed: address, status, error, and for a step that settled, attempts and doubt."""
+    """Each changed report: address, status, error; and if the step settled, attempts, doubt and cleanup error."""
     changes: list[list[Any]] = []
     for fact in oldest_first(state.history, before.history if before else None):
         if isinstance(fact, Settled):
             error = fact.memo.error if fact.status == "failed" else None
-            changes.append([fact.step.address, fact.status, error_text(error, mask), fact.attempts, fact.memo.in_doubt])
+            changes.append(
+                [
+                    fact.step.address,
+                    fact.status,
+                    error_text(error, mask),
+                    fact.attempts,
+                    fact.memo.in_doubt,
+                    error_text(fact.memo.cleanup_error, mask),
+                ]
+            )
         elif isinstance(fact, Undone):
             status = "rolled-back" if fact.error is None else "rollback-failed"
             changes.append([fact.step.address, status, error_text(fact.error, mask)])
@@ -152,15 +161,18 @@ def changes_of(state: State, before: State | None, mask: Mask) -> Sequence[list[
 
 
 def error_text(error: BaseException | None, mask: Mask) -> str | None:
-    return (
-        None
-        if error is None
-        else mask(describe(error))[:_MOST_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
-    )
+    if error is None:
+        return None
+    text = str(error) if isinstance(error, RecordedError) else describe(error)
+    return mask(text)[:_MOST_ERROR_CHARACTERS].encode(errors="backslashreplace").decode()
 
 
 def _error_data(error: BaseException, mask: Mask) -> Body:
-    trace = mask("".join(traceback.format_tb(error.__traceback__)))[-_MOST_ERROR_CHARACTERS:]
+    frames = traceback.walk_tb(error.__traceback__)
+    theirs = [
+        (frame, line) for frame, line in frames if not str(frame.f_globals.get("__name__")).startswith("backout.")
+    ]
+    trace = mask("".join(traceback.StackSummary.extract(iter(theirs)).format()))[-_MOST_ERROR_CHARACTERS:]
     return {"text": error_text(error, mask), "abort": ends_run(error), "traceback": trace}
 
 

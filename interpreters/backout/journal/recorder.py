@@ -223,7 +223,11 @@ def _standing(state: State, mask: Mask) -> tuple[Any, ...]:
         return "running", None, None, 0, 0
     result = ending(state).result
     error, owed = (result.error, result.owed) if isinstance(result, Failed) else (None, ())
-    failed = {(step.phase, step.name) for step in result.steps if step.status == "rollback-failed"}
+    failed = {
+        (step.phase, step.name)
+        for step in result.steps
+        if step.status == "rollback-failed" or step.cleanup_error is not None
+    }
     owing = len(failed | {(ref.phase, ref.step) for ref in owed})
     return (
         result.status,

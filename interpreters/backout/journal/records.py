@@ -24,6 +24,7 @@ class StepRecord:
     attempts: int = 0
     error: str | None = None
     in_doubt: bool = False
+    cleanup_error: str | None = None
     owed: bool = False
     in_flight: str | None = None
     settled_by_hand: bool = False
@@ -35,7 +36,7 @@ class StepRecord:
 
 @frozen
 class RunSummary:
-    """`owing` counts the undos of a finished run that failed or are owed, and `in_doubt` its steps in doubt."""
+    """`owing` counts the undos and cleanups of a finished run that failed or are owed."""
 
     run_id: str
     script: str
@@ -75,13 +76,13 @@ def step_records(entries: Sequence[Entry], crashed: bool) -> tuple[StepRecord, .
     for body, _ in entries:
         if body["kind"] == "settled":
             undone: dict[str, Any] = {"status": "rolled-back", "error": None, "owed": False} if body["undone"] else {}
-            change(body["step"], in_doubt=False, in_flight=None, settled_by_hand=True, **undone)
+            change(body["step"], in_doubt=False, cleanup_error=None, in_flight=None, settled_by_hand=True, **undone)
         elif body["kind"] == "withheld" and body["effect"][0] in ("handler", "condition"):
             change(body["effect"][1], in_flight=None, attempts=body["effect"][2] - 1)
         elif "effect" in body and body["kind"] != "overdue":
             change(body["effect"][1], in_flight=None)
         for address, status, error, *settled in body.get("steps", ()):
-            tries = {"attempts": settled[0], "in_doubt": settled[1]} if settled else {}
+            tries = dict(zip(("attempts", "in_doubt", "cleanup_error"), settled, strict=False))
             change(address, status=status, error=error, owed=False, in_flight=None, **tries)
         for role, address, attempt in body.get("intents", ()):
             change(
@@ -99,5 +100,6 @@ def step_records(entries: Sequence[Entry], crashed: bool) -> tuple[StepRecord, .
 
 
 def tally(steps: Sequence[StepRecord]) -> tuple[int, int]:
-    """How many undos failed or are owed, and how many steps are in doubt."""
-    return sum(step.owed or step.status == "rollback-failed" for step in steps), sum(step.in_doubt for step in steps)
+    """How many undos or cleanups failed or are owed, and how many steps are in doubt."""
+    owing = sum(step.owed or step.status == "rollback-failed" or step.cleanup_error is not None for step in steps)
+    return owing, sum(step.in_doubt for step in steps)

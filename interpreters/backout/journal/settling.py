@@ -12,7 +12,7 @@ from backout_core.text import quoted
 def settlement(step: StepRecord, undone: bool, at: float) -> Entry:
     due = step.status == "rollback-failed" or step.owed or (step.in_flight or "").startswith("rollback")
     undone = due or (undone and step.status == "success")
-    if not (undone or step.in_doubt):
+    if not (undone or step.in_doubt or step.cleanup_error):
         hint = "; if you undid it by hand, say so with undone" if step.status == "success" else ""
         raise JournalError(f'step "{step.address}" is {step.status}, so there is nothing to settle{hint}')
     return Entry({"kind": "settled", "at": at, "step": step.address, "undone": undone})
