@@ -92,3 +92,26 @@ def test_a_rollback_that_returns_a_generator_has_undone_nothing(lazy):
 
 def test_a_delay_that_is_no_duration_is_refused():
     assert refusal("delay", -1).startswith('step "Main::a": the delay is -1')
+
+
+def undoing():
+    run = Driven(script("a", "b")).past("a", "b")
+    run.undo()
+    return run
+
+
+def test_a_rollback_may_return_the_result_of_a_whole_undo():
+    inner = undoing()
+    inner.finish()
+    assert returned(call_of("rollback"), inner.result, 1.0).result == Success(None)
+
+
+def test_a_rollback_that_returns_a_failed_run_or_a_partial_undo_has_failed():
+    failed, broken, abandoned = Driven(script("a")), undoing(), undoing()
+    failed.raises("handler a")
+    broken.raises("rollback b")
+    abandoned.abandon()
+    for inner in (failed, broken, abandoned):
+        inner.finish()
+        error = returned(call_of("rollback"), inner.result, 1.0).result.failure()
+        assert (type(error), error.value, error.__cause__) == (StepFailure, inner.result, inner.result.error)

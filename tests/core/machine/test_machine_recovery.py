@@ -1,6 +1,7 @@
 import pytest
 
 from backout_core.machine import Settings
+from backout_core.machine.ending import loose_ends
 from backout_core.results import LeftStep, RollbackReport, StepRef
 from backout_core.retry import Retry
 from driven import BOOM, OTHER, Driven, branch, cache, mount, never, phase, script, step
@@ -201,6 +202,13 @@ def test_settling_by_hand_covers_a_try_that_had_outlived_its_grace():
     run.overdue("handler a")
     run.settle("a")
     assert (run.restart(resume=False), run.statuses) == ([], ["failed"])
+
+
+def test_settling_by_hand_covers_a_cleanup_that_failed():
+    run = Driven(script(step("a", cleanup=never)))
+    run.interrupted("handler a")
+    run.raises("cleanup a")
+    assert (run.settle("a"), loose_ends(run.result)) == ([], [])
 
 
 def test_a_completed_step_settled_by_hand_is_not_undone_though_its_write_was_in_flight():

@@ -4,7 +4,9 @@ import pytest
 
 from backout_core import outcomes
 from backout_core.errors import ScriptAbortedError
+from backout_core.machine.ending import loose_ends
 from backout_core.retry import Retry
+from backout_core.step import Unchanged
 from driven import BOOM, OTHER, Driven, branch, never, script, step
 
 
@@ -88,3 +90,20 @@ def test_a_failed_cleanup_ends_the_tries_and_the_report_keeps_both_errors(move, 
     assert (move(run, "cleanup a", OTHER), run.verdict) == ([], "failed at Main::a: ValueError: boom")
     assert run.reports == [f"Main::a failed x1 in 2s{doubt}, ValueError: boom, OSError: other"]
     assert run.remarks == [(BOOM, "its cleanup was not enough: OSError: other")]
+    assert loose_ends(run.result)[0] == 'the cleanup of "Main::a" failed: OSError: other'
+
+
+@pytest.mark.parametrize(
+    ("failures", "options", "warned"),
+    [(1, {}, True), (0, {}, False), (1, {"rollback": None}, False), (1, {"cleanup": never}, False)],
+)
+def test_finding_the_work_done_after_a_failed_try_is_warned_of_if_nothing_removed_it(failures, options, warned):
+    run = Driven(script(step("a", retry=Retry(2), **options)))
+    if failures and run.raises("handler a") == ["cleanup a"]:
+        run.returns("cleanup a")
+    run.returns("handler a", Unchanged())
+    warning = (
+        'step "Main::a" returned Unchanged after a failed try, which may have done the work; '
+        "nothing will undo that; give the step a cleanup [unchanged-after-failure]"
+    )
+    assert run.warnings == [warning] * warned
