@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from attrs import evolve, field, frozen
 from rpds import HashTrieMap, HashTrieSet
 
@@ -20,6 +22,14 @@ class Body:
     _phase_names: HashTrieSet[str] = field(factory=HashTrieSet)
     _step_names: HashTrieSet[str] = field(factory=HashTrieSet)
     _reserved_by: HashTrieMap[str, str] = field(factory=HashTrieMap)
+
+    @staticmethod
+    def unchecked(declarations: Iterable[Declaration]) -> Body:
+        """A body to plan from, but not to build on, out of declarations that were checked before."""
+        chain: Chain[Declaration] = None
+        for declaration in declarations:
+            chain = (declaration, chain)
+        return Body(chain)
 
     def declarations(self) -> list[Declaration]:
         return oldest_first(self._chain)

@@ -74,6 +74,10 @@ class MountSpec:
     requires: tuple[str, ...]
     schema: object
 
+    @property
+    def input_kind(self) -> Literal["inherited", "mapper", "value"]:
+        return "inherited" if isinstance(self.input, Inherited) else "mapper" if callable(self.input) else "value"
+
 
 @frozen
 class MountEnd:

@@ -44,12 +44,12 @@ _LAZY = {
         "backout.caching.file_store": "FileStore",
         "backout.caching.snapshot": "read_cache",
         "backout.cli": "main",
-        "backout.codecs": "JsonCodec PickleCodec",
+        "backout.values.codecs": "JsonCodec PickleCodec",
         "backout.engines.aio": "AsyncInterpreter",
         "backout.engines.blocking": "SyncInterpreter ThreadedInterpreter",
         "backout.engines.dry": "DryRunInterpreter",
         "backout.journal": "Journal",
-        "backout.options": "Interpreter RunOptions",
+        "backout.runs.options": "Interpreter RunOptions",
         "backout.recovery": "recover recover_async undo undo_async",
         "backout.running": "dry_run run run_async",
         "backout_core.events": "Reporter",
@@ -61,14 +61,14 @@ if TYPE_CHECKING:
     from backout.caching.file_store import FileStore
     from backout.caching.snapshot import read_cache
     from backout.cli import main
-    from backout.codecs import JsonCodec, PickleCodec
     from backout.engines.aio import AsyncInterpreter
     from backout.engines.blocking import SyncInterpreter, ThreadedInterpreter
     from backout.engines.dry import DryRunInterpreter
     from backout.journal import Journal
-    from backout.options import Interpreter, RunOptions
     from backout.recovery import recover, recover_async, undo, undo_async
     from backout.running import dry_run, run, run_async
+    from backout.runs.options import Interpreter, RunOptions
+    from backout.values.codecs import JsonCodec, PickleCodec
 
     # The core's interface, so that `s.signal` is a CancelToken to a type checker too.
     from backout_core.contexts import CancelToken

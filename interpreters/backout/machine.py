@@ -1,6 +1,6 @@
 """For writing an interpreter: the effects to perform, the outcomes to report, and the machine between them."""
 
-from backout.execution import Execution
+from backout.runs.execution import Execution
 from backout_core.effects import Call, Effect, Stop, Wait
 from backout_core.machine import Settings, State, advance, ending, start
 from backout_core.outcomes import (

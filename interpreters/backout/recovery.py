@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Literal, TypedDict, TypeVar, Unpack
 
-from backout import launch
 from backout.engines.dry import PreviewInterpreter
 from backout.journal import Journal
 from backout.journal.reopening import Purpose, reopen
-from backout.options import Interpreter, Reporters, Request
+from backout.runs import launch
+from backout.runs.options import Interpreter, Reporters, Request
 from backout_core import checks
 from backout_core.cache import CacheMode
 from backout_core.checks import Duration

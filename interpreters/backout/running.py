@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from backout import launch
-from backout.options import Interpreter, Reporters, Request
+from backout.runs import launch
+from backout.runs.options import Interpreter, Reporters, Request
 from backout_core.cache import CacheMode
 from backout_core.checks import Duration
 from backout_core.contexts import CancelToken

@@ -10,7 +10,7 @@ import pytest
 from backout import AsyncInterpreter, Retry, Script, SyncInterpreter, ThreadedInterpreter, run, run_async
 from backout.engines.dispatcher import Dispatcher
 from backout.events import RetryScheduled
-from backout.execution import Execution
+from backout.runs.execution import Execution
 from engines import PATIENCE, Boom, fail, nothing, raising, report, started
 
 INTERPRETERS = [SyncInterpreter(), ThreadedInterpreter(), AsyncInterpreter()]

@@ -12,7 +12,7 @@ import pytest
 from returns.result import Failure, Success
 
 from backout import SchemaValidationError, Script, run
-from backout.json_values import first_difference, to_plain
+from backout.values.json_values import first_difference, to_plain
 
 
 class Colour(enum.StrEnum):

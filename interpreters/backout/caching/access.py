@@ -8,7 +8,7 @@ from typing import Any
 from backout.caching.entries import checked_entry, write_entry
 from backout.caching.shapes import guarded, unguarded
 from backout.caching.snapshot import snapshot_of
-from backout.calling import Caller
+from backout.calls.calling import Caller
 from backout_core.cache import WRITING_MODES, CacheEntry
 from backout_core.cache_rules import cache_fault, foreign_entry, reachable_slot
 from backout_core.contexts import CacheAccess

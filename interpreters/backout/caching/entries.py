@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import evolve
 
-from backout.awaiting import discard
+from backout.calls.awaiting import discard
 from backout_core.cache import CacheEntry
 from backout_core.errors import UsageError
 from backout_core.planned import Slot
@@ -16,7 +16,7 @@ from backout_core.planned import Slot
 def write_entry(slot: Slot, value: object, key: object, saved_at: float | None = None) -> object:
     schema, store = slot.cache.schema, slot.cache.store
     if schema is not None:
-        from backout.json_values import first_difference, to_plain
+        from backout.values.json_values import first_difference, to_plain
 
         plain = to_plain(value) if getattr(store, "holds_json", False) else value
         if (difference := first_difference(value, _parsed(slot, plain), "value")) is not None:
@@ -44,6 +44,6 @@ def restored(slot: Slot, entry: CacheEntry) -> CacheEntry:
 
 
 def _parsed(slot: Slot, value: object) -> object:
-    from backout.schemas import parse
+    from backout.values.schemas import parse
 
     return parse(slot.cache.schema, value, f'the value in cache slot "{slot.name}"')

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from attrs import field, frozen
 
-from backout.json_values import require_plain
+from backout.values.json_values import require_plain
 from backout_core.cache import CacheEntry
 from backout_core.errors import BackoutError
 

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from backout.cli import arguments, exit_codes, output
 from backout.cli.run_command import run_script
-from backout.flags import RaisingParser, parser_for
+from backout.runs.flags import RaisingParser, parser_for
 from backout_core.errors import BackoutError
 from backout_core.planner import plan
 from backout_core.script import AnyScript

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
 from typing import Any
 
-from backout.flags import RaisingParser
+from backout.runs.flags import RaisingParser
 from backout_core.cache import CACHE_MODES
 from backout_core.declarations import SCOPES
 from backout_core.errors import UnknownFlagError, UsageError

@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack, redirect_stdout, suppress
 from typing import TextIO
 
+from backout.reporters.streams import encodable
 from backout_core.text import printable
 
 
@@ -42,9 +43,8 @@ def stdout_kept_clear(wanted: bool) -> ExitStack:
 def _write(stream: TextIO | None, text: str, end: str = "\n") -> None:
     if stream is None:  # The process was started with it closed.
         return
-    encoding = stream.encoding or "utf-8"
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True)
+        print(encodable(stream, text), end=end, file=stream, flush=True)
     except OSError:
         # Python would flush it again on exit, and exit with 120.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import backout
 from backout.cli import exit_codes, output
-from backout.options import Interpreter
 from backout.reporters import default_reporter
 from backout.reporters.data import result_data
+from backout.runs.options import Interpreter
 from backout_core.errors import RunUndoneError, UsageError
 from backout_core.events import CancelRequested, Event, Reporter, RunFinished
 from backout_core.results import RunResult

@@ -7,7 +7,7 @@ from backout.cli import output
 from backout.cli.inputs import read_input
 from backout.cli.performing import interpreter_named, open_journal, perform
 from backout.cli.targets import load_script, with_scope
-from backout.flags import parse_flags
+from backout.runs.flags import parse_flags
 from backout_core.errors import UsageError
 from backout_core.script import AnyScript
 

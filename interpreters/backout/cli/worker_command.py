@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from backout.cli import exit_codes, output
 from backout.cli.targets import load_script
-from backout.codecs import PickleCodec
+from backout.values.codecs import PickleCodec
 from backout_core.errors import UsageError
 from backout_core.text import quoted
 

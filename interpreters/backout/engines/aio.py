@@ -6,11 +6,11 @@ from typing import Any
 
 from attrs import field, frozen
 
-from backout.awaiting import in_running_loop
+from backout.calls.awaiting import in_running_loop
 from backout.engines.blocking import Blocking, at_least_one
 from backout.engines.chaining import Chaining
 from backout.engines.offloading import off_loop
-from backout.options import RunOptions
+from backout.runs.options import RunOptions
 from backout_core.effects import Effect
 from backout_core.errors import UsageError
 from backout_core.outcomes import Outcome
@@ -37,7 +37,7 @@ class AsyncInterpreter:
 
 
 class _OwnLoop(Chaining, Blocking):
-    pass
+    """For `run`: supervised from outside a loop of its own, where an interrupt cannot strand it."""
 
 
 class _OnLoop(Chaining):

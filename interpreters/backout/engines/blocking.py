@@ -6,11 +6,11 @@ from typing import Any
 
 from attrs import field, frozen
 
-from backout.awaiting import in_running_loop, refuse_async_callables
-from backout.calling import CONTEXTS
+from backout.calls.awaiting import in_running_loop, refuse_async_callables
+from backout.calls.calling import CONTEXTS
 from backout.engines.dispatcher import SIGNAL_LATENCY, Dispatcher
 from backout.engines.flights import Flight
-from backout.options import RunOptions
+from backout.runs.options import RunOptions
 from backout_core.effects import Call
 from backout_core.errors import UsageError
 from backout_core.outcomes import Answered, Outcome

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable
 from contextvars import copy_context
 
+from backout.calls.awaiting import is_native
 from backout.engines.dispatcher import Dispatcher
 from backout.engines.flights import Flight
-from backout_core import checks
 from backout_core.effects import Call
 
 # How long one task may go from step to step before it gives the loop a turn.
@@ -15,7 +15,7 @@ _TIME_SLICE = 0.002
 
 class Chaining(Dispatcher):
     def launch(self, flight: Flight) -> None:
-        if _is_native(flight.context._call):
+        if is_native(flight.context._call):
             self.spawn(flight)
         else:
             super().launch(flight)
@@ -45,7 +45,7 @@ class Chaining(Dispatcher):
             self.land(flight)
             effects = execution.feed(outcome)
             call = effects[0] if len(effects) == 1 else None
-            if not (isinstance(call, Call) and call.timeout is None and _is_native(call)):
+            if not (isinstance(call, Call) and call.timeout is None and is_native(call)):
                 self.effects.extend(effects)
                 return
             flight = self.tasks[task] = self.board(execution.caller.context_for(call), flight.variables)
@@ -59,7 +59,3 @@ class Chaining(Dispatcher):
         # What one callable sets must not reach the next.
         current, given = copy_context(), self.variables
         return len(current) == len(given) and all(current[variable] is value for variable, value in given.items())
-
-
-def _is_native(call: Call) -> bool:
-    return call.role != "parse" and checks.is_async(call.function)

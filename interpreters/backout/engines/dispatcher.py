@@ -10,12 +10,12 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import TYPE_CHECKING
 
-from backout.awaiting import discard
-from backout.call_contexts import CallContext
+from backout.calls.awaiting import discard
+from backout.calls.contexts import CallContext
 from backout.engines.flights import Flight, Timers
 from backout.engines.workers import Workers
-from backout.execution import Execution
-from backout.options import RunOptions
+from backout.runs.execution import Execution
+from backout.runs.options import RunOptions
 from backout_core.effects import Call, Effect, Stop, Ticket, Wait
 from backout_core.outcomes import Elapsed, Interrupted, Outcome, Withheld
 from backout_core.plan import AnyPlan

@@ -7,8 +7,8 @@ from typing import Any
 from attrs import field, frozen
 
 from backout.engines.watching import WatchedGuard, WatchedStaleCheck
-from backout.execution import Execution
-from backout.options import RunOptions
+from backout.runs.execution import Execution
+from backout.runs.options import RunOptions
 from backout_core.effects import GUARD_ROLES, Call, Wait
 from backout_core.errors import StepFailure
 from backout_core.notices import Notice

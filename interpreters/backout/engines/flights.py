@@ -8,7 +8,7 @@ from contextvars import Context
 from itertools import count
 from typing import TYPE_CHECKING
 
-from backout.call_contexts import CallContext
+from backout.calls.contexts import CallContext
 from backout_core.effects import Ticket, Wait
 from backout_core.outcomes import Elapsed, Outcome, Overdue
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from attrs import evolve
 
 from backout.cancellation import CancelToken
-from backout.concluding import with_loose_ends
-from backout.options import Interpreter
-from backout.preparation import Prepared
-from backout.secrecy import Secrets
+from backout.runs.concluding import with_loose_ends
+from backout.runs.options import Interpreter
+from backout.runs.preparation import Prepared
+from backout.runs.secrecy import Secrets
 from backout_core.results import RunResult
 
 T = TypeVar("T")

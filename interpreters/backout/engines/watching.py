@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from backout.call_contexts import CallContext, StaleCheck
-from backout.calling import Caller
+from backout.calls.calling import Caller
+from backout.calls.contexts import CallContext, StaleCheck
 from backout_core.effects import Call
 from backout_core.unknown import OTHER_KEYS, PartlyKnown, Unknown
 

@@ -6,7 +6,6 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from backout.codecs import Codec, JsonCodec, PickleCodec
 from backout.journal import entries
 from backout.journal.claims import Claim
 from backout.journal.database import Database, transaction
@@ -22,6 +21,7 @@ from backout.journal.records import (
     tally,
 )
 from backout.journal.settling import settlement, step_named
+from backout.values.codecs import Codec, JsonCodec, PickleCodec
 from backout_core import checks
 from backout_core.checks import Duration
 from backout_core.errors import JournalError, UsageError

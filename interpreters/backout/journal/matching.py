@@ -8,8 +8,7 @@ from attrs import evolve
 
 from backout.journal.records import StepRecord
 from backout_core.body import Body
-from backout_core.chain import Chain
-from backout_core.declarations import Declaration, Inherited, PhaseSpec, StepSpec
+from backout_core.declarations import Declaration, PhaseSpec, StepSpec
 from backout_core.definition import Definition
 from backout_core.machine.facts import Settled
 from backout_core.plan import AnyPlan
@@ -33,7 +32,7 @@ def traits_of(plan: AnyPlan) -> list[Traits]:
                 "provides": None if spec.provides is None else [spec.provides],
                 "clean": sorted(spec.clean),
                 "parallel": node.within.spec.parallel,
-                "mounts": [[_kind_of_input(mount), mount.spec.provides] for mount in mounts],
+                "mounts": [[mount.spec.input_kind, mount.spec.provides] for mount in mounts],
             }
             found.append({name: value for name, value in traits.items() if value})
     return found
@@ -44,7 +43,7 @@ def mounts_given_values(plan: AnyPlan) -> dict[str, PlannedMount]:
     return {
         f"{len(mounts)} {plan.steps[node.index].phase}": node
         for node, mounts in _with_mounts(plan)
-        if isinstance(node, PlannedMount) and node.index < node.stop and _kind_of_input(node) == "value"
+        if isinstance(node, PlannedMount) and node.index < node.stop and node.spec.input_kind == "value"
     }
 
 
@@ -79,10 +78,6 @@ def absent_keys(due: Iterable[Settled], then: Mapping[str, Traits]) -> str | Non
     return None
 
 
-def _kind_of_input(mount: PlannedMount) -> str:
-    return "host" if isinstance(mount.spec.input, Inherited) else "mapper" if callable(mount.spec.input) else "value"
-
-
 def _with_mounts(plan: AnyPlan) -> Iterator[tuple[Instruction, list[PlannedMount]]]:
     mounts: list[PlannedMount] = []
     for node in plan.program:
@@ -95,11 +90,11 @@ def _with_mounts(plan: AnyPlan) -> Iterator[tuple[Instruction, list[PlannedMount
 
 def limited_to(definition: Definition, addresses: set[str]) -> Definition:
     """The script without the steps that were added since. They never ran, so an unwind has no use for them."""
-    kept: Chain[Declaration] = None
+    kept: list[Declaration] = []
     phase = ""
     for declared in definition.body.declarations():
         if isinstance(declared, PhaseSpec):
             phase = declared.name
         if not isinstance(declared, StepSpec) or f"{phase}::{declared.name}" in addresses:
-            kept = (declared, kept)
-    return evolve(definition, body=Body(kept))
+            kept.append(declared)
+    return evolve(definition, body=Body.unchecked(kept))

@@ -9,14 +9,14 @@ from typing import Any
 
 from attrs import astuple
 
-from backout.codecs import Codec
 from backout.journal import entries
 from backout.journal.book import Journal
 from backout.journal.claims import Claim
 from backout.journal.database import BUSY_SECONDS, transaction
 from backout.journal.entries import Body, Entry, Mask
 from backout.journal.matching import mounts_given_values, traits_of
-from backout.options import RunOptions
+from backout.runs.options import RunOptions
+from backout.values.codecs import Codec
 from backout_core.effects import TRY_ROLES, Effect
 from backout_core.errors import JournalError, UsageError
 from backout_core.machine import State, ending

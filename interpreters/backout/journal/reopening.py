@@ -8,15 +8,15 @@ from typing import Any, Literal, TypeAlias
 from attrs import evolve
 
 from backout.caching.snapshot import snapshot_of
-from backout.calling import Lost
+from backout.calls.calling import Lost
 from backout.journal.book import Journal
 from backout.journal.entries import Entry
 from backout.journal.matching import absent_keys, difference, limited_to, mounts_given_values
 from backout.journal.recorder import Recorder
 from backout.journal.records import StepRecord, latest_session, step_records
 from backout.journal.replay import Diverged, Resumption, replay
-from backout.options import Request
-from backout.preparation import Prepared, settled
+from backout.runs.options import Request
+from backout.runs.preparation import Prepared, settled
 from backout_core.cache import WRITING_MODES, CacheEntry, CacheSnapshot
 from backout_core.definition import Definition
 from backout_core.effects import TRY_ROLES

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from backout.calling import Lost
+from backout.calls.calling import Lost
 from backout.journal.entries import Entry, intents_of, outcome_of
 from backout_core import machine
 from backout_core.effects import Call, Effect, Wait

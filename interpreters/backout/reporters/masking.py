@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from backout.reporters.tracebacks import MaskedError, traceback_text
-from backout.secrecy import MASK, Secrets
+from backout.runs.secrecy import MASK, Secrets
 from backout_core import events
 from backout_core.notices import Notice
 from backout_core.results import Failed, RollbackReport, RunResult, StepReport

@@ -9,8 +9,8 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from backout.caching.snapshot import snapshot_of
-from backout.execution import Execution
-from backout.options import RunOptions
+from backout.runs.execution import Execution
+from backout.runs.options import RunOptions
 from backout.temporal import limits
 from backout.temporal.errors import TemporalError
 from backout.temporal.exceptions import pack_error

@@ -13,9 +13,9 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from backout.calling import Caller
+from backout.calls.calling import Caller
 from backout.cancellation import reason_of
-from backout.concluding import with_loose_ends
+from backout.runs.concluding import with_loose_ends
 from backout.temporal import limits
 from backout.temporal.connecting import one_line
 from backout.temporal.errors import ScriptMismatchError, TemporalError
@@ -49,6 +49,7 @@ class Follower:
         self._run = f"run {quoted([handle.id])}"
         self._loop = asyncio.get_running_loop()
         self._relay = Relay(caller, sealer)
+        self._withdrawal: TemporalError | None = None
 
     async def ending(self) -> Ending:
         try:
@@ -81,6 +82,8 @@ class Follower:
             closing: Closing = received(await self._handle.result())
         except WorkflowFailureError as failure:
             cause = failure.cause
+            if self._withdrawal is not None:  # Our own doing, heard of before the request to do it returned.
+                raise self._withdrawal from None
             if not (isinstance(cause, ApplicationError) and cause.details):
                 raise TemporalError(
                     f"{self._run} was ended from outside ({one_line(cause)}), so nothing more was undone; "
@@ -165,7 +168,10 @@ class Follower:
         queue = (await self._handle.describe()).task_queue
         problem = f"no worker on task queue {quoted([queue])} has answered for {self._patience:g}s"
         if self._owns and await self._withdrawn():
-            return TemporalError(f"{problem}, so {self._run} was withdrawn and nothing ran; start a worker")
+            self._withdrawal = TemporalError(f"{problem}, so {self._run} was withdrawn and nothing ran; start a worker")
+            with suppress(RPCError):
+                await self._handle.terminate(reason="withdrawn before it began, because no worker took it")
+            return self._withdrawal
         return TemporalError(f"{problem} ({one_line(cause)}); start one; {self._come_back}")
 
     async def _withdrawn(self) -> bool:
@@ -175,8 +181,6 @@ class Follower:
             if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
                 break
             if event.workflow_execution_signaled_event_attributes.signal_name == "withdraw":
-                with suppress(RPCError):
-                    await self._handle.terminate(reason="withdrawn before it began, because no worker took it")
                 return True
         return False
 

@@ -10,13 +10,12 @@ from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from backout.awaiting import in_running_loop
+from backout.calls.awaiting import in_running_loop
 from backout.cancellation import reason_of
-from backout.codecs import Codec
-from backout.concluding import conclude
-from backout.execution import Execution
-from backout.options import Reporters, Request, RunOptions
-from backout.preparation import Prepared, prepare, settled
+from backout.runs.concluding import conclude
+from backout.runs.execution import Execution
+from backout.runs.options import Reporters, Request, RunOptions
+from backout.runs.preparation import Prepared, prepare, settled
 from backout.temporal import limits
 from backout.temporal.connecting import checked_queue, connect, one_line
 from backout.temporal.errors import TemporalError
@@ -24,6 +23,7 @@ from backout.temporal.following import Follower
 from backout.temporal.messages import Order, sent
 from backout.temporal.ordering import order_for
 from backout.temporal.values import Sealer
+from backout.values.codecs import Codec
 from backout_core import checks
 from backout_core.cache import CacheMode
 from backout_core.checks import Duration

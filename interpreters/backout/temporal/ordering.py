@@ -1,7 +1,7 @@
 """From a prepared run to its workflow's input."""
 
-from backout.preparation import Prepared
-from backout.signals import on_main_thread
+from backout.runs.preparation import Prepared
+from backout.runs.signals import on_main_thread
 from backout.temporal import limits
 from backout.temporal.errors import TemporalError
 from backout.temporal.messages import FORMAT, Common, Order, Packed, size_of

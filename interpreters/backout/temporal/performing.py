@@ -11,7 +11,8 @@ from attrs import evolve
 from temporalio import activity
 from temporalio.common import RawValue
 
-from backout.execution import Execution
+from backout.calls.awaiting import is_native
+from backout.runs.execution import Execution
 from backout.temporal import limits
 from backout.temporal.limits import clipped
 from backout.temporal.messages import SECRET, PackedStop, Reply, Request, Verdict, received, sent
@@ -20,7 +21,6 @@ from backout.temporal.replies import verdict_of
 from backout.temporal.reports import pack_report
 from backout.temporal.unattended import context_for
 from backout.temporal.values import Sealer
-from backout_core import checks
 from backout_core.effects import Call
 from backout_core.outcomes import Outcome
 
@@ -68,8 +68,7 @@ class Performance:
         return reply
 
     def _begin(self) -> None:
-        call = self._context._call
-        if call.role != "parse" and checks.is_async(call.function):
+        if is_native(self._context._call):
             self._follow_up(self._variables.run(self._execution.begin, self._context))
             return
 
@@ -131,7 +130,7 @@ class Performance:
 
     def _stop(self, stop: PackedStop) -> None:
         reason, interrupt, _ = stop
-        self._signal.cancel(reason)
+        self._signal._cancel_aside(reason)
         if interrupt and not self._interrupted:
             self._interrupted = True
             self._cut_off()

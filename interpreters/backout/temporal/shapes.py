@@ -11,8 +11,7 @@ from backout.temporal.messages import Packed, text_of
 from backout_core import checks
 from backout_core.body import Body
 from backout_core.cache import Cache
-from backout_core.chain import Chain
-from backout_core.declarations import INHERITED, Arms, Declaration, Inherited, MountEnd, MountSpec, PhaseSpec, StepSpec
+from backout_core.declarations import INHERITED, Arms, Declaration, MountEnd, MountSpec, PhaseSpec, StepSpec
 from backout_core.definition import Definition
 from backout_core.retry import Retry
 from backout_core.text import quoted
@@ -50,7 +49,7 @@ def digest_of(shape: Packed) -> str:
 def fixed_inputs(definition: Definition) -> Iterator[MountSpec]:
     """The mounts whose input is a value. That is data of the run, not part of the shape."""
     for declared in definition.body.declarations():
-        if isinstance(declared, MountSpec) and _input_kind(declared) == "value":
+        if isinstance(declared, MountSpec) and declared.input_kind == "value":
             yield declared
 
 
@@ -58,10 +57,8 @@ def skeleton(shape: Packed, mount_inputs: Sequence[object]) -> Definition:
     """A definition that plans and unwinds like the original."""
     head, *lines = shape
     inputs = iter(mount_inputs)
-    chain: Chain[Declaration] = None
-    for line in lines:
-        chain = (_declaration(line, inputs), chain)
-    return Definition(head["name"], "", head["rollback"], head["on_guard_error"], Body(chain))
+    body = Body.unchecked(_declaration(line, inputs) for line in lines)
+    return Definition(head["name"], "", head["rollback"], head["on_guard_error"], body)
 
 
 def difference(in_run: Packed, on_worker: Packed) -> str:
@@ -86,12 +83,8 @@ def _title(line: Packed) -> str:
 def _line(declared: Declaration) -> Packed:
     line = {"kind": _KIND_NAMES[type(declared)], **_options(declared)}
     if isinstance(declared, MountSpec):
-        line |= {"input": _input_kind(declared), "schema": None if declared.schema is None else _CALLABLE}
+        line |= {"input": declared.input_kind, "schema": None if declared.schema is None else _CALLABLE}
     return line
-
-
-def _input_kind(mount: MountSpec) -> str:
-    return "inherited" if isinstance(mount.input, Inherited) else "mapper" if callable(mount.input) else "value"
 
 
 def _options(spec: Any) -> dict[str, Packed]:

@@ -1,9 +1,9 @@
 """On a worker nobody answers a prompt, even if the process has a terminal."""
 
-from backout.call_contexts import CallContext, Cleanup, Try
-from backout.calling import Caller
-from backout.prompts import Prompter
-from backout.prompts.questions import Question
+from backout.calls.calling import Caller
+from backout.calls.contexts import CallContext, Cleanup, Try
+from backout.calls.prompts import Prompter
+from backout.calls.prompts.questions import Question
 from backout_core.effects import TRY_ROLES, Call
 
 

@@ -12,14 +12,14 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from backout.codecs import Codec
-from backout.signals import SAME_KEYPRESS, on_main_thread
+from backout.runs.signals import SAME_KEYPRESS, on_main_thread
 from backout.temporal import limits
 from backout.temporal.activities import Activities
 from backout.temporal.connecting import checked_queue, connect, one_line
 from backout.temporal.errors import TemporalError
 from backout.temporal.values import Sealer
 from backout.temporal.workflow import ScriptWorkflow
+from backout.values.codecs import Codec
 from backout_core.errors import UsageError
 from backout_core.script import AnyScript, Script
 from backout_core.text import quoted

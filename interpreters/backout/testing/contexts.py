@@ -6,10 +6,10 @@ from typing import Any, TypedDict, Unpack
 
 from attrs import evolve
 
-from backout.call_contexts import CallContext
-from backout.calling import Caller
-from backout.options import Reporters, Request
-from backout.preparation import settled
+from backout.calls.calling import Caller
+from backout.calls.contexts import CallContext
+from backout.runs.options import Reporters, Request
+from backout.runs.preparation import settled
 from backout_core.context_map import context_of
 from backout_core.contexts import CancelToken, CleanupContext, RollbackContext, StepContext
 from backout_core.effects import Call, Role

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 from attrs import evolve, frozen
 from returns.pipeline import is_successful
 
-from backout.awaiting import discard
-from backout.execution import Execution
-from backout.options import Request
-from backout.preparation import Prepared, prepare
+from backout.calls.awaiting import discard
+from backout.runs.execution import Execution
+from backout.runs.options import Request
+from backout.runs.preparation import Prepared, prepare
 from backout.testing.findings import Finding, RehearsalError, Timeline, findings_of
 from backout.testing.observations import differences
 from backout_core.effects import TRY_ROLES, Call, Wait

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from attrs import field, frozen
 
-from backout.json_values import field_names, require_same_fields
+from backout.values.json_values import field_names, require_same_fields
 
 
 class Codec(Protocol):
@@ -57,13 +57,13 @@ class JsonCodec:
     types: tuple[type, ...] = field(default=(), converter=tuple[type, ...])
 
     def encode(self, value: object) -> bytes:
-        from backout.tagged_json import to_tagged
+        from backout.values.tagged_json import from_tagged, to_tagged
 
-        data = json.dumps(to_tagged(value, self.types), separators=(",", ":")).encode()
-        self.decode(data)  # Better to fail now than in a recovery.
-        return data
+        tagged = to_tagged(value, self.types)
+        from_tagged(tagged, self.types)  # Better to fail now than in a recovery.
+        return json.dumps(tagged, separators=(",", ":")).encode()
 
     def decode(self, data: bytes) -> Any:
-        from backout.tagged_json import from_tagged
+        from backout.values.tagged_json import from_tagged
 
         return from_tagged(json.loads(data), self.types)

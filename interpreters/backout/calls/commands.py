@@ -11,9 +11,9 @@ from subprocess import DEVNULL, PIPE, CalledProcessError, CompletedProcess, Pope
 from threading import Thread
 from typing import IO, TypeAlias
 
-from backout.call_contexts import Work
+from backout.calls.contexts import Work
+from backout.calls.errands import see_through, see_through_async
 from backout.cancellation import CancelToken
-from backout.errands import see_through, see_through_async
 from backout_core.errors import UsageError
 
 Path: TypeAlias = str | os.PathLike[str]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
-from backout.broadcast import Broadcast
-from backout.call_contexts import CallContext, Cleanup, StaleCheck, Try, Undo
+from backout.calls.contexts import CallContext, Cleanup, StaleCheck, Try, Undo
 from backout.cancellation import CancelToken
-from backout.options import RunOptions
+from backout.runs.broadcast import Broadcast
+from backout.runs.options import RunOptions
 from backout_core.checks import Function
 from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call, Role
 from backout_core.errors import JournalError
@@ -77,7 +77,7 @@ def _bound(call: Call, context: CallContext) -> tuple[Function, tuple[Any, ...]]
     if role in ("delay", "rollback_delay"):
         return call.function, (lane.attempt,)
     if role == "parse":
-        from backout.schemas import parse
+        from backout.values.schemas import parse
 
         return parse, (call.function, lane.value, f"the input of script {quoted([lane.subject.spec.script])}")
     if role == "evict":

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from backout.call_contexts import Try
+from backout.calls.contexts import Try
+from backout.calls.errands import see_through, see_through_async
+from backout.calls.prompts.questions import Confirm, Multiselect, Question, Refusal, Select, Text, mistake
 from backout.cancellation import CancelToken
-from backout.errands import see_through, see_through_async
-from backout.prompts.questions import Confirm, Multiselect, Question, Refusal, Select, Text, mistake
 from backout.reporters.streams import is_screen, is_terminal
 from backout_core import contexts
 from backout_core.errors import PromptUnavailableError
@@ -98,7 +98,7 @@ class Prompter(contexts.Prompt):
         return question.message not in self._answers and is_terminal(sys.stdin) and is_screen(sys.stderr)
 
     def _attended(self, question: Question, stop: CancelToken) -> Any:
-        from backout.prompts.asking import ask
+        from backout.calls.prompts.asking import ask
 
         if isinstance(question, Multiselect) and not question.choices:
             return []

@@ -8,13 +8,13 @@ from inspect import isawaitable
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
-from backout.awaiting import discard, in_running_loop, needs_run_async, resolved
-from backout.call_contexts import CallContext
-from backout.calling import Caller, invoke
+from backout.calls.awaiting import discard, in_running_loop, needs_run_async, resolved
+from backout.calls.calling import Caller, invoke
+from backout.calls.contexts import CallContext
 from backout.cancellation import CancelToken, reason_of
-from backout.concluding import conclude
-from backout.options import RunOptions
-from backout.signals import SignalWatch, on_main_thread
+from backout.runs.concluding import conclude
+from backout.runs.options import RunOptions
+from backout.runs.signals import SignalWatch, on_main_thread
 from backout_core import machine
 from backout_core.cache import WRITING_MODES
 from backout_core.effects import TRY_ROLES, Call, Effect, Stop, Ticket, Wait

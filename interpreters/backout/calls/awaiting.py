@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from returns.primitives.container import BaseContainer
 
 from backout_core import checks
-from backout_core.effects import functions_of
+from backout_core.effects import Call, functions_of
 from backout_core.errors import UsageError
 from backout_core.plan import AnyPlan
 
 if TYPE_CHECKING:
-    from backout.call_contexts import CallContext
+    from backout.calls.contexts import CallContext
 
 _GIVING_VALUES = ("handler", "on_true", "on_false", "mapper", "key")
 
@@ -37,6 +37,11 @@ def _may_be_a_result(value: Awaitable[object]) -> bool:
     import asyncio
 
     return isinstance(value, asyncio.Task) or not isinstance(value, CoroutineType | asyncio.Future | BaseContainer)
+
+
+def is_native(call: Call) -> bool:
+    """Whether calling it only makes a coroutine, and so can be done on a loop."""
+    return call.role != "parse" and checks.is_async(call.function)
 
 
 def discard(awaitable: Awaitable[object]) -> None:

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from backout.caching.snapshot import confirmed, snapshot_of
-from backout.options import Request, RunOptions
+from backout.runs.options import Request, RunOptions
 from backout_core import checks
 from backout_core.cache import CACHE_MODES, WRITING_MODES, CacheMode, CacheSnapshot
 from backout_core.contexts import CancelToken
-from backout_core.declarations import Inherited
 from backout_core.errors import UsageError, is_abort
 from backout_core.events import Reporter
 from backout_core.machine.mounts import unmet_needs
@@ -35,7 +34,7 @@ def prepare(script_or_plan: AnyScript | AnyPlan, input: object, request: Request
     plan = script_or_plan if isinstance(script_or_plan, Plan) else plan_script(script_or_plan)
     definition = plan.definition
     if definition.flags:
-        from backout.flags import parse_flags
+        from backout.runs.flags import parse_flags
 
         options = evolve(options, flags=MappingProxyType(parse_flags(definition, request.argv)))
     if error := unmet_needs(definition.name, definition.requires, {}):
@@ -96,7 +95,7 @@ def _reporters(request: Request) -> tuple[Reporter, ...]:
 def _parsed(script: str, schema: object, value: object) -> object:
     if schema is None:
         return value
-    from backout.schemas import parse
+    from backout.values.schemas import parse
 
     return parse(schema, value, f"the input of script {quoted([script])}")
 
@@ -108,9 +107,9 @@ def _check_mount_inputs(plan: AnyPlan, input: object) -> None:
     for instruction in plan.program:
         if isinstance(instruction, PlannedMount):
             spec = instruction.spec
-            value = inputs[-1] if isinstance(spec.input, Inherited) else mapped if callable(spec.input) else spec.input
+            value = {"inherited": inputs[-1], "mapper": mapped, "value": spec.input}[spec.input_kind]
             if value is not mapped and spec.schema is not None:
-                from backout.schemas import is_type
+                from backout.values.schemas import is_type
 
                 # A parsing function is called only once, when its mount is reached: it may use up its argument.
                 value = _parsed(spec.script, spec.schema, value) if is_type(spec.schema) else mapped

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from threading import RLock
 from typing import Any
 
-from backout.secrecy import Secrets
+from backout.runs.secrecy import Secrets
 from backout_core.events import Event, Reporter
 from backout_core.notices import Notice
 from backout_core.text import describe

@@ -11,11 +11,11 @@ from prompt_toolkit.application import Application, create_app_session
 from prompt_toolkit.input import create_input
 from prompt_toolkit.output import create_output
 
+from backout.calls.prompts.questions import Confirm, Question
+from backout.calls.prompts.widgets import widget_for
 from backout.cancellation import CancelToken
-from backout.prompts.questions import Confirm, Question
-from backout.prompts.widgets import widget_for
 from backout.reporters.terminal import terminal
-from backout.secrecy import Secrets
+from backout.runs.secrecy import Secrets
 from backout_core.errors import PromptCancelledError
 from backout_core.text import quoted
 

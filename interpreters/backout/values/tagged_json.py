@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 
 import attrs
 
-from backout.json_values import field_names, fields_of, require_same_fields
+from backout.values.json_values import field_names, fields_of, require_same_fields
 from backout_core.errors import UsageError
 
 TAG = "$type"

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
-from backout.calling import Caller
+from backout.calls.calling import Caller
 from backout_core.events import RunFinished
 from backout_core.machine.ending import Ending, loose_ends
 from backout_core.notices import Notice

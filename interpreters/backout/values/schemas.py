@@ -7,8 +7,8 @@ from typing import Any, NewType, get_origin
 from cattrs.errors import ClassValidationError, ForbiddenExtraKeysError, IterableValidationError
 from returns.pipeline import is_successful
 
-from backout.awaiting import discard
-from backout.strict_converter import converter
+from backout.calls.awaiting import discard
+from backout.values.strict_converter import converter
 from backout_core.errors import SchemaValidationError, UsageError, is_abort
 from backout_core.outcomes import unwrapped
 from backout_core.text import describe, message_of

@@ -15,9 +15,9 @@ from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import Any, NamedTuple
 
-from backout.awaiting import resolved
-from backout.call_contexts import CallContext
-from backout.calling import Caller, invoke
+from backout.calls.awaiting import resolved
+from backout.calls.calling import Caller, invoke
+from backout.calls.contexts import CallContext
 
 SAME_KEYPRESS = 0.25
 _NUDGE_INTERVAL = 0.02

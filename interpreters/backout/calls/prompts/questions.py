@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from attrs import field, frozen
 
-from backout.awaiting import discard
+from backout.calls.awaiting import discard
 from backout_core.errors import UsageError
 from backout_core.text import quoted
 

@@ -8,8 +8,8 @@ from prompt_toolkit.application import Application, get_app
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent, merge_key_bindings
 
-from backout.prompts.questions import Confirm, Multiselect, Question, Refusal, Select, Text
-from backout.secrecy import Secrets
+from backout.calls.prompts.questions import Confirm, Multiselect, Question, Refusal, Select, Text
+from backout.runs.secrecy import Secrets
 from backout_core.text import printable
 
 # The widget, and a function from what it returns to the answer.

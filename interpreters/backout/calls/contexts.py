@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from os import PathLike
     from subprocess import CompletedProcess
 
-    from backout.calling import Caller
+    from backout.calls.calling import Caller
 
 
 class CallContext(contexts.GuardContext[Any, Any, Any]):
@@ -125,7 +125,7 @@ class Work(CallContext, contexts.WorkContext[Any, Any, Any]):
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> CompletedProcess[str]:
-        from backout.commands import run_command
+        from backout.calls.commands import run_command
 
         return run_command(self, argv, cwd=cwd, env=env, check=check)
 
@@ -137,7 +137,7 @@ class Work(CallContext, contexts.WorkContext[Any, Any, Any]):
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> CompletedProcess[str]:
-        from backout.commands import run_command_async
+        from backout.calls.commands import run_command_async
 
         return await run_command_async(self, argv, cwd=cwd, env=env, check=check)
 
@@ -151,7 +151,7 @@ class Work(CallContext, contexts.WorkContext[Any, Any, Any]):
         self._caller.emit(Annotated(self.phase, self.step, "note", str(text)))
 
     def progress(self, total: float | None = None, label: str = "") -> contexts.Progress:
-        from backout.feedback import Bar
+        from backout.calls.feedback import Bar
 
         return Bar(self, total, label)
 
@@ -168,7 +168,7 @@ class Try(Work, contexts.StepContext[Any, Any, Any]):
 
     @property
     def prompt(self) -> contexts.Prompt:
-        from backout.prompts import Prompter
+        from backout.calls.prompts import Prompter
 
         return Prompter(self)
 
@@ -185,7 +185,7 @@ class Try(Work, contexts.StepContext[Any, Any, Any]):
         self._say("success", message)
 
     def task(self, label: str) -> contexts.Task:
-        from backout.feedback import ChecklistLine
+        from backout.calls.feedback import ChecklistLine
 
         return ChecklistLine(self, label)
 

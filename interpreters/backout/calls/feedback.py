@@ -6,7 +6,7 @@ from threading import RLock
 from time import monotonic
 from typing import Self, SupportsFloat
 
-from backout.call_contexts import Work
+from backout.calls.contexts import Work
 from backout_core import contexts
 from backout_core.errors import UsageError
 from backout_core.events import Progressed, TaskChanged, TaskState

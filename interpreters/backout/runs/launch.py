@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from attrs import evolve
 
 from backout.engines.blocking import SyncInterpreter
-from backout.options import Interpreter, Request
-from backout.preparation import Prepared, prepare
+from backout.runs.options import Interpreter, Request
+from backout.runs.preparation import Prepared, prepare
 from backout_core.errors import UsageError
 from backout_core.plan import AnyPlan, Plan
 from backout_core.results import RunResult

@@ -1,0 +1,1 @@
+"""What surrounds the machine in every run, whichever interpreter performs its effects."""
