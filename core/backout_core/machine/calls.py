@@ -17,7 +17,7 @@ _SIDES: dict[str, Side] = {
 }
 
 
-def raised(turn: Turn, call: Call, error: BaseException, interrupted: bool = False) -> None:
+def raised(turn: Turn, call: Call, error: BaseException, interrupted: bool) -> None:
     if _belongs_to_host(turn, error):
         turn.record(HandBack(error))
     _RAISED[call.role](turn, call, error, interrupted or is_interruption(error))
@@ -47,7 +47,7 @@ def reissue(turn: Turn, effect: Call | Wait) -> None:
     """Ask again for an effect that did not take place, unless the run has since stopped wanting it."""
     role, lane = effect.role, effect.lane
     if isinstance(effect, Wait):
-        turn.issue(effect)
+        elapsed(turn, effect) if is_pointless(turn, effect) else turn.issue(effect)
     elif role in TRY_ROLES:
         tries.withheld(turn, effect)
     elif role == "rollback":
@@ -77,7 +77,7 @@ def _stored(turn: Turn, call: Call, value: object) -> None:
 def _store_failed(turn: Turn, call: Call, error: BaseException, cut_off: bool) -> None:
     subject, writing = call.lane.subject, call.role == "store"
     turn.warn(cache_fault(subject.slot, "write" if writing else "clear", error))
-    if writing and ends_run(error):
+    if ends_run(error):
         turn.fail(error, turn.run.plan.steps[subject.stop - 1] if isinstance(subject, PlannedPhase) else subject)
 
 

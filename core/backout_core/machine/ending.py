@@ -44,7 +44,8 @@ def ending(state: State) -> Ending:
     if failure is None:
         result = Succeeded(**common)
     else:
-        undos = facts.of(Undone)[run.unwind.earlier_undos :]
+        latest = facts.of(Undone)[run.unwind.earlier_undos :]
+        undos = [undo for undo in latest if undo.step.index not in run.undone_by_hand]
         result = Failed(
             status="aborted" if ends_run(failure.error) else "failed",
             error=failure.error,

@@ -9,7 +9,6 @@ from backout_core.machine.facts import Facts
 from backout_core.machine.state import Trouble
 from backout_core.machine.turn import Turn
 from backout_core.notices import Notice
-from backout_core.planned import Leave, PlannedStep
 from backout_core.text import describe
 
 _ABANDONED = "the run was abandoned"
@@ -101,13 +100,5 @@ def _stop_calls(turn: Turn, reason: str, tidying: bool) -> None:
 
 
 def _doom(turn: Turn, error: BaseException) -> None:
-    if turn.run.stage == "forward" and turn.run.doom is None and turn.run.plan.steps:
-        turn.change(doom=Trouble(error, _current_step(turn)), halted=True)
-
-
-def _current_step(turn: Turn) -> PlannedStep:
-    plan = turn.run.plan
-    upcoming = (node.index for node in plan.program[turn.cursor :] if not isinstance(node, Leave))
-    index = min(turn.awaited) if turn.awaited else next(upcoming, len(plan.steps))
-    step: PlannedStep = plan.steps[min(index, len(plan.steps) - 1)]
-    return step
+    if turn.run.doom is None:
+        turn.change(doom=Trouble(error, turn.run.plan.steps[min(turn.awaited)]), halted=True)

@@ -236,3 +236,24 @@ def test_settling_by_hand_clears_the_loose_ends_of_a_finished_run():
     assert run.statuses == ["rollback-failed", "failed, in doubt"]
     assert run.settle("a") + run.settle("b") + run.undo() == []
     assert run.statuses == ["rolled-back", "failed"]
+
+
+def test_a_delay_that_an_unwinding_recovery_makes_pointless_is_not_asked_for():
+    run = Driven(script("a", step("b", retry=Retry(2, delay=3600)))).past("a")
+    run.raises("handler b")
+    assert run.restart(resume=False) == ["rollback a"]
+
+
+def test_a_failed_undo_that_was_then_done_by_hand_is_no_longer_reported():
+    run = Driven(script("a", "b", "c")).past("a", "b")
+    run.raises("handler c")
+    run.raises("rollback b")
+    run.settle("b")
+    run.finish()
+    assert [(undo.step, undo.ok) for undo in run.result.rollbacks] == [("a", True)]
+
+
+def test_a_run_that_is_being_undone_counts_as_halted():
+    run = Driven(script("a")).past("a")
+    run.undo()
+    assert run.state.run.halted
