@@ -13,16 +13,20 @@ Case = Callable[[], object]
 missed: list[str] = []
 
 
-def best_of(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
-    """The least seconds that each case took. They take turns, so that noise falls on all alike."""
-    best = dict.fromkeys(cases, float("inf"))
+def times_of(cases: Mapping[str, Case], rounds: int) -> dict[str, list[float]]:
+    """The seconds that each case took in each round. They take turns, so that noise falls on all alike."""
+    times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(rounds):
         for name, case in cases.items():
             gc.collect()
             began = time.perf_counter()
             case()
-            best[name] = min(best[name], time.perf_counter() - began)
-    return best
+            times[name].append(time.perf_counter() - began)
+    return times
+
+
+def best_of(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
+    return {name: min(times) for name, times in times_of(cases, rounds).items()}
 
 
 def row(label: str, figure: str, ratio: float, baseline: str, target: float | None = None) -> None:

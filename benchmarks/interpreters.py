@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 from backout import Script, ThreadedInterpreter, plan, run, run_async
-from harness import best_of, exit_stack, finish, handlers, per_step, row, script_of
+from harness import best_of, exit_stack, finish, handlers, per_step, row, script_of, times_of
 
 STEPS = 1_000
 
@@ -24,7 +25,7 @@ def steps() -> None:
     awaiting = plan(script_of([async_handler(f"k{index}") for index in range(STEPS)]))
     assert run(succeeding, silent=True).ok and run(unwinding, silent=True).steps[0].status == "rolled-back"
     with ThreadPoolExecutor(1) as pool, asyncio.Runner() as runner:
-        best = best_of(
+        times = times_of(
             {
                 "stack": lambda: exit_stack(plain),
                 "sync": lambda: run(succeeding, silent=True),
@@ -42,7 +43,9 @@ def steps() -> None:
         ("threaded step", "threaded", "pool", "submit and result", 1.5),
         ("async step", "async", "sync", "a sync step", 3),
     ]:
-        row(label, per_step(best[ours], STEPS), best[ours] / best[theirs], baseline, target)
+        # Within each round: the best of a short case may come from a quiet moment too brief for a long one.
+        ratio = median(mine / other for mine, other in zip(times[ours], times[theirs], strict=True))
+        row(label, per_step(median(times[ours]), STEPS), ratio, baseline, target)
 
 
 def sleepers(count: int, sleep: Callable[[float], object]) -> Script[None]:

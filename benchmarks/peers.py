@@ -1,5 +1,6 @@
 """backout beside other ways to write a saga: microseconds a step, succeeding and unwinding. Needs the `bench` extra."""
 
+import gc
 import logging
 import sqlite3
 import tempfile
@@ -17,7 +18,8 @@ from taskflow.patterns import linear_flow
 from backout import Journal, plan, run
 from harness import Case, best_of, exit_stack, finish, handlers, per_step, row, script_of, undo
 
-SIZES = {10: 30, 100: 10, 1_000: 5, 10_000: 2}  # steps: rounds
+DURABLE_ROUNDS = {10: 20, 100: 8, 1_000: 3, 10_000: 1}
+SIZES = list(DURABLE_ROUNDS)
 # TaskFlow is quadratic: it gets one round at this size, and none above it.
 MOST_FOR_TASKFLOW = 1_000
 Steps = list[Callable[[Any], Any]]
@@ -75,37 +77,50 @@ def start_dbos(path: Path) -> None:
     DBOS.launch()
 
 
-def compare(count: int, failing: bool, journal: Journal) -> dict[str, float]:
-    current[:] = steps = handlers(count, failing)
+def in_memory(count: int, failing: bool) -> dict[str, float]:
+    steps = handlers(count, failing)
     made = plan(script_of(steps))
     cases: dict[str, Case] = {
         "ExitStack": partial(exit_stack, steps),
         "simple-saga": partial(simple_saga, steps),
         "backout": lambda: run(made, silent=True),
         "backout with building": lambda: run(script_of(steps), silent=True),
-        "backout with a journal": lambda: run(made, silent=True, journal=journal),
-        "DBOS": partial(dbos_saga, count),
     }
     if count < MOST_FOR_TASKFLOW:
         cases["TaskFlow"] = taskflow(steps)
-    best = best_of(cases, SIZES[count])
+    best = best_of(cases, rounds=15)
     return best | best_of({"TaskFlow": taskflow(steps)}, rounds=1) if count == MOST_FOR_TASKFLOW else best
+
+
+def durable(count: int, failing: bool, journal: Journal) -> dict[str, float]:
+    current[:] = steps = handlers(count, failing)
+    made = plan(script_of(steps))
+    cases: dict[str, Case] = {
+        "backout with a journal": lambda: run(made, silent=True, journal=journal),
+        "DBOS": partial(dbos_saga, count),
+    }
+    return best_of(cases, DURABLE_ROUNDS[count])
 
 
 def main() -> None:
     logging.disable(logging.CRITICAL)
+    gc.freeze()  # Or a collection would go through all that the peers imported, and land on any one of them.
+    # These first, because the threads that DBOS starts would slow them.
+    tables = {failing: {count: in_memory(count, failing) for count in SIZES} for failing in (False, True)}
     with tempfile.TemporaryDirectory() as scratch:
         start_dbos(Path(scratch, "dbos.db"))
         journal = Journal(Path(scratch, "journal.db"))
-        for failing in (False, True):
-            columns = {count: compare(count, failing, journal) for count in SIZES}
-            print(f"\n{'unwinding' if failing else 'succeeding':24}" + "".join(f"{count:>12,}" for count in SIZES))
-            for name in columns[10]:
-                cells = (f"{best[name] / count * 1e6:,.1f}" if name in best else "-" for count, best in columns.items())
-                print(f"{name:24}" + "".join(f"{cell:>12}" for cell in cells))
-            ours, theirs = columns[1_000]["backout with a journal"], columns[1_000]["DBOS"]
-            row("journaled, at 1,000 steps", per_step(ours, 1_000), ours / theirs, "DBOS", 1)
+        for failing, columns in tables.items():
+            for count, best in columns.items():
+                best |= durable(count, failing, journal)
         DBOS.destroy()
+    for failing, columns in tables.items():
+        print(f"\n{'unwinding' if failing else 'succeeding':24}" + "".join(f"{count:>12,}" for count in SIZES))
+        for name in columns[10]:
+            cells = (f"{best[name] / count * 1e6:,.1f}" if name in best else "-" for count, best in columns.items())
+            print(f"{name:24}" + "".join(f"{cell:>12}" for cell in cells))
+        ours, theirs = columns[1_000]["backout with a journal"], columns[1_000]["DBOS"]
+        row("journaled, at 1,000 steps", per_step(ours, 1_000), ours / theirs, "DBOS", 1)
     finish()
 
 

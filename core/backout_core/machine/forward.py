@@ -21,15 +21,14 @@ def proceed(turn: Turn) -> None:
             return
         if run.halted and _stops_at(turn, instruction):
             break
-        if isinstance(instruction, Leave):
-            turn.cursor += 1
-            mounts.leave(turn) if isinstance(instruction.subject, PlannedMount) else _leave_phase(turn, through=True)
-            continue
         lane = new_lane(instruction, run.input, turn.ctx, 1, turn.now, None, BLANK)
         if isinstance(instruction, PlannedStep):
             turn.cursor += 1
             gated = instruction.spec.when is not None or instruction.slot is not None
             gates.enter(turn, lane) if gated else tries.start(turn, lane)
+        elif isinstance(instruction, Leave):
+            turn.cursor += 1
+            mounts.leave(turn) if isinstance(instruction.subject, PlannedMount) else _leave_phase(turn, through=True)
         else:
             (gates if isinstance(instruction, PlannedPhase) else mounts).enter(turn, lane)
     if not turn.awaited:
