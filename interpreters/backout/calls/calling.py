@@ -13,7 +13,6 @@ from backout_core.errors import JournalError
 from backout_core.events import Event, Warned
 from backout_core.notices import Notice
 from backout_core.plan import AnyPlan
-from backout_core.text import quoted
 
 CONTEXTS: Mapping[str, type[CallContext]] = {
     **dict.fromkeys(get_args(Role), CallContext),
@@ -77,9 +76,9 @@ def _bound(call: Call, context: CallContext) -> tuple[Function, tuple[Any, ...]]
     if role in ("delay", "rollback_delay"):
         return call.function, (lane.attempt,)
     if role == "parse":
-        from backout.values.schemas import parse
+        from backout.values.schemas import parse_input
 
-        return parse, (call.function, lane.value, f"the input of script {quoted([lane.subject.spec.script])}")
+        return parse_input, (lane.subject.spec.script, call.function, lane.value)
     if role == "evict":
         return call.function, (lane.subject.slot.name,)
     from backout.caching.entries import write_entry

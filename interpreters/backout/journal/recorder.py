@@ -20,6 +20,8 @@ from backout.values.codecs import Codec
 from backout_core.effects import TRY_ROLES, Effect
 from backout_core.errors import JournalError, UsageError
 from backout_core.machine import State, ending
+from backout_core.machine.ending import owed_undos
+from backout_core.machine.facts import Facts
 from backout_core.notices import Notice
 from backout_core.outcomes import Answered, Outcome
 from backout_core.results import Failed
@@ -192,7 +194,7 @@ class Recorder:
         body["intents"] = entries.intents_of(effects)
         body["steps"] = entries.changes_of(state, self._state, self.mask)
         if state.finished:
-            body["owed"] = list(map(str, getattr(ending(state).result, "owed", ()))) if state.run.abandoned else []
+            body["owed"] = list(map(str, owed_undos(state.run, Facts(state.history)))) if state.run.abandoned else []
         return body
 
     def _commit(self, new: list[Entry], state: State) -> None:

@@ -20,7 +20,6 @@ from backout_core.planned import Leave, PlannedMount
 from backout_core.planner import plan as plan_script
 from backout_core.planner import plan_definition
 from backout_core.script import AnyScript
-from backout_core.text import quoted
 
 
 class Prepared(NamedTuple):
@@ -39,8 +38,11 @@ def prepare(script_or_plan: AnyScript | AnyPlan, input: object, request: Request
         options = evolve(options, flags=MappingProxyType(parse_flags(definition, request.argv)))
     if error := unmet_needs(definition.name, definition.requires, {}):
         raise error
-    input = _parsed(definition.name, definition.schema, input)
-    if len(plan.program) > len(plan.steps) + 2:
+    if definition.schema is not None:
+        from backout.values.schemas import parse_input
+
+        input = parse_input(definition.name, definition.schema, input)
+    if len(plan.program) > len(plan.steps) + 2:  # Or it is one phase and its steps, with no mount to look for.
         _check_mount_inputs(plan, input)
     if not plan.slots:
         return Prepared(plan, input, options)
@@ -92,14 +94,6 @@ def _reporters(request: Request) -> tuple[Reporter, ...]:
     return reporters
 
 
-def _parsed(script: str, schema: object, value: object) -> object:
-    if schema is None:
-        return value
-    from backout.values.schemas import parse
-
-    return parse(schema, value, f"the input of script {quoted([script])}")
-
-
 def _check_mount_inputs(plan: AnyPlan, input: object) -> None:
     """Refuse now what a mounted script is sure to refuse later, when work would have to be undone."""
     mapped = object()
@@ -109,10 +103,10 @@ def _check_mount_inputs(plan: AnyPlan, input: object) -> None:
             spec = instruction.spec
             value = {"inherited": inputs[-1], "mapper": mapped, "value": spec.input}[spec.input_kind]
             if value is not mapped and spec.schema is not None:
-                from backout.values.schemas import is_type
+                from backout.values.schemas import is_type, parse_input
 
                 # A parsing function is called only once, when its mount is reached: it may use up its argument.
-                value = _parsed(spec.script, spec.schema, value) if is_type(spec.schema) else mapped
+                value = parse_input(spec.script, spec.schema, value) if is_type(spec.schema) else mapped
             inputs.append(value)
         elif isinstance(instruction, Leave) and isinstance(instruction.subject, PlannedMount):
             inputs.pop()

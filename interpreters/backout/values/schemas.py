@@ -11,7 +11,7 @@ from backout.calls.awaiting import discard
 from backout.values.strict_converter import converter
 from backout_core.errors import SchemaValidationError, UsageError, is_abort
 from backout_core.outcomes import unwrapped
-from backout_core.text import describe, message_of
+from backout_core.text import describe, message_of, quoted
 
 
 def is_type(schema: object) -> bool:
@@ -35,6 +35,10 @@ def parse(schema: Any, value: object, subject: str) -> object:
         if is_abort(error):
             raise
         raise SchemaValidationError(subject, _problems(error, "")) from error
+
+
+def parse_input(script: str, schema: object, value: object) -> object:
+    return parse(schema, value, f"the input of script {quoted([script])}")
 
 
 def _problems(error: BaseException, path: str) -> Iterator[tuple[str, str]]:
