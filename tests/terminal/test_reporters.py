@@ -137,6 +137,46 @@ def test_a_closed_pipe_changes_neither_the_unwind_nor_the_exit_status(program):
     assert (finished.returncode, finished.stdout) == (0, "True reporter-fault\n")
 
 
+@pytest.mark.parametrize(
+    "printing",
+    [
+        "print('undoing', flush=True)",
+        "subprocess.run([sys.executable, '-c', 'print(1)'], check=True)",
+    ],
+)
+@pytest.mark.parametrize("role", ["cleanup", "rollback"])
+def test_a_cleanup_or_rollback_can_print_to_a_stdout_that_nobody_reads(program, printing, role):
+    path = program(f"""
+        import subprocess
+        tidy = {{"cleanup": nothing, "rollback": nothing, "{role}": lambda _: {printing}}}
+        script = Script("s").add_step("a", nothing, rollback=tidy["rollback"])
+        result = run(script.add_step("b", fail, cleanup=tidy["cleanup"]))
+        print(result.rollbacks[0].ok, result.steps[1].cleanup_error, sys.stdout is sys.__stdout__, file=sys.stderr)
+    """)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        finished = subprocess.run([sys.executable, path], stdout=closed, stderr=subprocess.PIPE, text=True)
+    assert (finished.returncode, finished.stderr.splitlines()[-1]) == (0, "True None True")
+
+
+def test_a_rollback_can_print_when_the_reader_dies_while_it_runs(program):
+    path = program("""
+        def undo(r):
+            print("ready", flush=True)
+            sys.stdin.read()
+            print("undoing", flush=True)
+
+        result = run(Script("s").add_step("a", nothing, rollback=undo).add_step("b", fail))
+        sys.exit(0 if result.rollbacks[0].ok else 1)
+    """)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([sys.executable, path], text=True, **pipes) as child:
+        assert "ready\n" in child.stdout
+        child.stdout.close()
+    assert child.returncode == 0
+
+
 def test_a_stderr_that_only_claims_to_be_a_terminal_gets_plain_lines(monkeypatch):
     class Pretender(io.StringIO):
         def isatty(self):

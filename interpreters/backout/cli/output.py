@@ -7,6 +7,7 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from typing import TextIO
 
 from backout.reporters.streams import encodable
+from backout.runs.dead_streams import silence
 from backout_core.text import printable
 
 
@@ -46,5 +47,4 @@ def _write(stream: TextIO | None, text: str, end: str = "\n") -> None:
     try:
         print(encodable(stream, text), end=end, file=stream, flush=True)
     except OSError:
-        # Python would flush it again on exit, and exit with 120.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        silence(stream)

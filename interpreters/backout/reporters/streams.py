@@ -1,10 +1,10 @@
 """Questions about text streams, and writing to one."""
 
 import os
-import sys
 from io import BufferedIOBase, RawIOBase
 from typing import TextIO
 
+from backout.runs.dead_streams import is_lasting, is_standard, silence
 from backout_core.errors import UsageError
 
 
@@ -40,9 +40,7 @@ def send(stream: TextIO, text: str) -> None:
     try:
         stream.write(encodable(stream, text))
         stream.flush()
-    except BrokenPipeError:
-        if stream in (sys.__stdout__, sys.__stderr__):
-            # Otherwise a rollback that prints there fails, and so does the flush at exit, with status 120.
-            with open(os.devnull, "wb") as sink:
-                os.dup2(sink.fileno(), stream.fileno())
+    except OSError as error:
+        if is_standard(stream) and is_lasting(error):
+            silence(stream)
         raise

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from threading import RLock
 from typing import Any
 
+from backout.runs.dead_streams import StreamGuard
 from backout.runs.secrecy import Secrets
-from backout_core.events import Event, Reporter
+from backout_core.events import Event, Reporter, TryFailed, TryStarted
 from backout_core.notices import Notice
 from backout_core.text import describe
 
@@ -21,6 +22,7 @@ class Broadcast:
         self._on_interrupt = on_interrupt
         self._faults: dict[int, Notice] = {}
         self._to_close: list[Any] = []
+        self._streams = StreamGuard()
         self.secrets = Secrets()
         self.reporters: list[Reporter] = []
         for reporter in reporters:
@@ -47,6 +49,8 @@ class Broadcast:
                     reporter.report(masked)
                 except BaseException as error:  # SystemExit too: rich exits the process on a closed pipe.
                     self._blame(reporter, error)
+            if self.reporters and (isinstance(event, TryFailed) or (isinstance(event, TryStarted) and event.undoing)):
+                self._streams.engage()
 
     def close(self) -> None:
         """Drop what detached tries say from now on."""
@@ -59,6 +63,7 @@ class Broadcast:
                     reporter.close()
             except BaseException as error:
                 self._blame(reporter, error)
+        self._streams.release()
 
     def _for_this_run(self, reporter: Reporter) -> Reporter:
         if not hasattr(reporter, "for_run"):
