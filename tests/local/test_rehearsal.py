@@ -149,3 +149,36 @@ def test_an_observation_must_compare_by_value(world):
 def test_a_cleanup_can_be_tested_with_a_ready_context():
     c = cleanup_context("input", {"x": 1}, cause=Boom(), attempt=2)
     assert (c.input, c.ctx, type(c.cause), c.attempt) == ("input", {"x": 1}, Boom, 2)
+
+
+def test_an_interrupt_in_observe_unwinds_the_run_in_progress_and_ends_the_rehearsal(world, log):
+    def observe():
+        if world["count"] and "interrupted" not in log:
+            log.append("interrupted")
+            raise KeyboardInterrupt
+        return world
+
+    script = making(Script("s"), world, "a").add_step("b", lambda s: log.append("b")).add_step("c", nothing)
+    with pytest.raises(KeyboardInterrupt):
+        rehearse(script, observe=observe)
+    assert world == {"things": [], "count": 0} and log == ["interrupted"]
+
+
+@pytest.mark.parametrize("during", ["handler", "rollback"])
+def test_cancelling_an_async_rehearsal_unwinds_the_run_in_progress_and_is_handed_back(world, log, during):
+    async def cancelled():
+        async def call(role):
+            if role == during:
+                log.append(role)
+                task.cancel()
+                await asyncio.sleep(3600 if role == "handler" else 0.01)
+                log.append("finished")
+
+        script = making(Script("s"), world, "a")
+        script = script.add_step("b", lambda s: call("handler"), rollback=lambda r: call("rollback"))
+        task = asyncio.create_task(rehearse_async(script.add_step("c", nothing), observe=lambda: world))
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(cancelled()) and world == {"things": [], "count": 0}
+    assert log == {"handler": ["handler"], "rollback": ["rollback", "finished"]}[during]

@@ -44,7 +44,7 @@ class Timeline:
     at_unwind: object = None
     after_undo: dict[int, object] = field(factory=dict)
     findings: list[Finding] = field(factory=list)
-    observe_error: Exception | None = None
+    observe_error: BaseException | None = None
 
 
 def findings_of(

@@ -18,7 +18,7 @@ from backout.testing.findings import Finding, RehearsalError, Timeline, findings
 from backout.testing.observations import differences
 from backout_core.effects import TRY_ROLES, Call, Wait
 from backout_core.errors import StepFailure, UsageError
-from backout_core.outcomes import Answered, Elapsed, Outcome, UndoRequested, raised
+from backout_core.outcomes import Answered, Elapsed, Outcome, UndoRequested, Withheld, raised
 from backout_core.planned import PlannedStep
 from backout_core.planner import plan
 from backout_core.script import AnyScript, with_definition
@@ -58,7 +58,7 @@ def rehearse(
         while not isinstance(chore, Rehearsal | RehearsalError):
             try:
                 done = _do(chore)
-            except Exception as error:
+            except BaseException as error:
                 chore = steps.throw(error)
             else:
                 chore = steps.send(done)
@@ -84,7 +84,7 @@ async def rehearse_async(
         while not isinstance(chore, Rehearsal | RehearsalError):
             try:
                 done = await _do_async(chore)
-            except Exception as error:
+            except BaseException as error:
                 chore = steps.throw(error)
             else:
                 chore = steps.send(done)
@@ -104,16 +104,35 @@ def _do(chore: Chore) -> object:
 
 
 async def _do_async(chore: Chore) -> object:
+    """An effect gets a task of its own, so that cancelling the caller cancels the run and cannot reach a rollback."""
     import asyncio
 
     if not isinstance(chore, tuple):
         return await value if isawaitable(value := chore()) else value
     execution, effect = chore
+    task = asyncio.create_task(_perform_async(execution, effect))
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as cancellation:
+            execution.hand_back(cancellation)
+            if effect.role in TRY_ROLES or effect.role == "retry":
+                task.cancel()
+    if task.cancelled():
+        return Elapsed(effect, execution.now()) if isinstance(effect, Wait) else Withheld(effect, execution.now())
+    return task.result()
+
+
+async def _perform_async(execution: Execution, effect: Call | Wait) -> Outcome:
+    import asyncio
+
+    from backout.engines.offloading import off_loop
+
     if isinstance(effect, Wait):
         await asyncio.sleep(effect.seconds)
         return Elapsed(effect, execution.now())
     context = execution.caller.context_for(effect)
-    begun = await asyncio.to_thread(execution.begin, context)
+    begun = await off_loop(lambda: execution.begin(context), lambda _: None)  # A thread is always waited for.
     return await execution.finish(context, begun) if isinstance(begun, Awaitable) else begun
 
 
@@ -188,6 +207,8 @@ class _Rehearser:
             return Elapsed(effect, execution.now())
         if planted is not None and isinstance(effect, Call) and effect.role in TRY_ROLES:
             return raised(effect, planted, execution.now())
+        if not isinstance(timeline.observe_error, Exception | None):
+            execution.hand_back(timeline.observe_error)
         began = execution.now()
         outcome: Outcome = yield execution, effect
         if isinstance(effect, Call) and effect.timeout is not None and outcome.at - began > effect.timeout:
@@ -210,13 +231,16 @@ class _Rehearser:
             timeline.findings.append(Finding(step.address, problem, timeline.scenario, changes, error))
 
     def _look(self, timeline: Timeline) -> Steps:
-        """An error is kept for later, so that the run in progress is still unwound."""
+        """An error or an interrupt is kept for later, so that the run in progress is still unwound."""
         try:
             seen = yield self.observe
             # It may be the very thing that the steps go on to change.
             return deepcopy(list(seen) if isinstance(seen, KeysView | ValuesView | ItemsView) else seen)
-        except Exception as error:
-            timeline.observe_error = timeline.observe_error or error
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if timeline.observe_error is None or not isinstance(error, Exception):
+                timeline.observe_error = error
 
 
 def _error_of(outcome: Outcome) -> BaseException | None:
