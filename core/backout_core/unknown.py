@@ -12,6 +12,7 @@ class Unknown:
     """In place of a value that only the real `source` could give."""
 
     source: str
+    remedy: str = "give that step a stand-in in outputs"
 
     def __repr__(self) -> str:
         return f"<unknown until {self.source} runs>"

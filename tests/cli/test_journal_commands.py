@@ -86,3 +86,10 @@ def test_a_target_spelled_another_way_restores_the_same_classes(project, regular
         [*command, "undo", "ops/job.py:script", "r", "--yes", *JOURNAL], capture_output=True, text=True
     )
     assert "same: True" in done.stdout, done.stderr
+
+
+def test_what_an_undo_leaves_is_listed_before_what_it_does(cli, answer):
+    assert cli("run", "deploy.py:script", "--run-id", "r", *JOURNAL).code == 0
+    answer("n\n")
+    listed = cli("undo", "deploy.py:script", "r", *JOURNAL).err
+    assert listed.rindex("  leave ") < listed.index("  undo ")

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -159,3 +160,8 @@ def test_a_cleanup_that_failed_exits_with_3():
     with pytest.raises(SystemExit) as exit:
         backout.main(script, argv=[])
     assert exit.value.code == 3
+
+
+def test_the_version_is_that_of_the_installed_package(cli):
+    shown = cli("--version")
+    assert (shown.code, shown.out) == (0, f"backout {version('backout')}\n")

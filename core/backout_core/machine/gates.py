@@ -66,7 +66,7 @@ def assume(turn: Turn, call: Call, missing: Unknown) -> None:
             "dry-run-assumed",
             f'the {call.role} of "{call.subject.address}" reads a value that is unknown until {missing.source} runs, '
             "so the dry run assumes that it runs",
-            "give that step a stand-in in outputs",
+            missing.remedy,
         )
     )
 

@@ -82,6 +82,10 @@ def add_run_options(parser: argparse.ArgumentParser, taken: Collection[str]) -> 
 
 def parse_command(argv: list[str], script_flags: list[str]) -> argparse.Namespace:
     parser = RaisingParser(prog="backout", description="Plan, run and recover backout scripts.", epilog=_EXIT_CODES)
+    if argv[:1] == ["--version"]:  # Only then, since looking it up is slow.
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"backout {version('backout')}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     commands = {name: _add_command(subparsers.add_parser, name) for name in _COMMANDS}
     if not argv or argv[0] not in commands:

@@ -110,8 +110,9 @@ def _announce(act: Callable[..., RunResult[Any]], steps: Sequence[StepRecord]) -
     result = act(preview=True, reporter=intentions)
     doubtful = [f"{step.phase}::{step.name}" for step in result.steps if step.in_doubt]
     cut_off = [step.address for step in steps if step.in_doubt and step.in_flight]
-    lines = [*(f"cleanup {address}" for address in cut_off if address not in doubtful), *intentions]
-    lines += [f"leave   {left} ({left.reason})" for left in (() if result.ok else result.left)]
+    # What it leaves comes first, so that what it does is still on the screen at the question.
+    lines = [f"leave   {left} ({left.reason})" for left in (() if result.ok else result.left)]
+    lines += [*(f"cleanup {address}" for address in cut_off if address not in doubtful), *intentions]
     lines += [
         f"doubt   {address} (a try was cut off, and nothing will undo that: check it by hand)" for address in doubtful
     ]

@@ -63,7 +63,9 @@ class PreviewInterpreter(DryRunInterpreter):
     """For a recovery. It asks no guards, which may look at work that only the real recovery will have done."""
 
     def _ask(self, execution: Execution, call: Call, touched: list[Unknown]) -> Outcome:
-        return returned(call, Unknown("the real recovery"), execution.now())
+        if call.role == "parse":
+            return super()._ask(execution, call, touched)
+        return returned(call, Unknown("the real recovery", "expect that it may be skipped"), execution.now())
 
 
 def _stand_in(call: Call, outputs: Mapping[int, object]) -> object:
