@@ -1,6 +1,7 @@
 import enum
 import json
 import sys
+from base64 import b64decode
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -132,3 +133,92 @@ def test_a_dataclass_may_gain_a_field_with_a_default(monkeypatch, codec):
     data = codec.encode(define(monkeypatch, as_dataclass, id="")("1"))
     newer = define(monkeypatch, as_dataclass, id="", zone="us")
     assert codec.decode(data) == newer("1", "us")
+
+
+@pytest.mark.parametrize("codec", [JsonCodec(), PickleCodec()], ids=repr)
+@pytest.mark.parametrize("base", [enum.Enum, enum.IntEnum, enum.Flag])
+def test_an_edited_enum_never_gives_back_another_member(monkeypatch, codec, base):
+    def members(names):
+        return define(monkeypatch, lambda _: base("Shape", names))
+
+    data = codec.encode([members("DEV STAGING PROD").STAGING])
+    grown = members("DEV STAGING PROD TEST")
+    assert codec.decode(data)[0] is grown.STAGING
+    members("STAGING PROD")
+    with pytest.raises(UsageError, match=r"Shape\.STAGING now means PROD"):
+        codec.decode(data)
+
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
+class Project(pydantic.BaseModel):
+    id: str = pydantic.Field(alias="name")
+    name: str = pydantic.Field(alias="displayName")
+    owner: str | None = None
+
+
+class Loose(pydantic.BaseModel, extra="allow"):
+    size: int = 1
+
+
+class Ports(pydantic.RootModel[list[int]]):
+    pass
+
+
+@pytest.mark.parametrize("codec", [JsonCodec(), PickleCodec()], ids=repr)
+def test_combined_flags_and_no_flags_come_back(codec):
+    flags = [Access.READ | Access.WRITE, Access(0)]
+    assert codec.decode(codec.encode(flags)) == flags
+
+
+@pytest.mark.parametrize("model", [Project(name="projects/42", displayName="shop"), Loose(more=(1,)), Ports([80])])
+def test_json_keeps_the_aliased_extra_and_unset_fields_of_a_model(model):
+    copy = JsonCodec().decode(JsonCodec().encode(model))
+    assert copy == model and copy.model_dump(exclude_unset=True) == model.model_dump(exclude_unset=True)
+
+
+class Throttled(Exception):
+    def __init__(self, code, text):
+        super().__init__(f"{code} {text}")
+
+
+def test_pickle_refuses_an_exception_that_it_could_not_read_back():
+    assert PickleCodec().decode(PickleCodec().encode([OSError(2, "gone")]))[0].errno == 2
+    with pytest.raises(TypeError, match="Throttled"):
+        PickleCodec().encode([Throttled(429, "slow down")])
+
+
+@pytest.mark.parametrize("codec", [JsonCodec(), PickleCodec()], ids=repr)
+def test_a_class_stored_under_its_module_is_found_when_that_module_is_the_program(monkeypatch, codec):
+    kind = define(monkeypatch, as_dataclass, id="")
+    data = codec.encode(kind("1"))
+    monkeypatch.delitem(sys.modules, "shapes")
+    monkeypatch.setitem(sys.modules, "__main__", SimpleNamespace(Shape=kind, __file__="jobs/shapes.py"))
+    assert codec.decode(data) == kind("1")
+
+
+def test_values_stored_in_format_1_are_read(monkeypatch):
+    shapes = SimpleNamespace(
+        Env=enum.Enum("Env", "DEV PROD"),
+        Server=make_dataclass("Server", ["name"]),
+        Pair=namedtuple("Pair", "left right"),
+        Record=pydantic.create_model("Record", ttl=(int, 1), owner=(str, "")),
+    )
+    monkeypatch.setitem(sys.modules, "shapes", shapes)
+    as_json = (
+        b'[{"$type":"shapes:Env","value":2,"name":"PROD"},{"$type":"shapes:Server","value":{"name":"a"}},'
+        b'{"$type":"shapes:Pair","value":[1,2],"fields":["left","right"]},'
+        b'{"$type":"shapes:Record","value":{"ttl":60,"owner":""},"unset":["owner"]}]'
+    )
+    as_pickle = b64decode(
+        "gAWVTgAAAAAAAABdlCiMBnNoYXBlc5SMA0VudpSTlEsChZRSlGgBjAZTZXJ2ZXKUk5QpgZR9lIwEbmFtZZSMAWGUc2JoAYwEUGFpcpSTlEsB"
+        "SwKGlIGUZS6ABZVfAAAAAAAAAH2UKIwGc2hhcGVzlIwDRW52lJOUXZRoA0sChZRSlIwEUFJPRJSGlGFoAYwGU2VydmVylJOUXZSMBG5hbWWU"
+        "YWgBjARQYWlylJOUXZQojARsZWZ0lIwFcmlnaHSUZXUu"
+    )
+    expected = [shapes.Env.PROD, shapes.Server("a"), shapes.Pair(1, 2)]
+    *read, record = JsonCodec().decode(as_json)
+    assert read == PickleCodec().decode(as_pickle) == expected
+    assert record.model_dump(exclude_unset=True) == {"ttl": 60}

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from backout import Journal, JournalError, JsonCodec, Script, recover, run, undo
+from backout import Journal, JournalError, JsonCodec, PickleCodec, Script, Unchanged, recover, run, undo
 from backout.journal import entries
 from backout.journal.claims import Claim
 from backout.journal.recorder import Recorder
 from crashing import crash_during, sql
-from engines import Boom, codes, fail, nothing, started, statuses, undoable
+from engines import Boom, Events, codes, fail, nothing, started, statuses, undoable
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "journal-format-1.db"
 
@@ -98,6 +98,50 @@ def test_a_value_that_cannot_be_restored_stops_an_undo_whose_keys_it_may_have_se
     with pytest.raises(JournalError, match="cannot be restored"):
         undo(script, journal, "r")
     assert log == []
+
+
+@pytest.mark.parametrize("role", ["handler", "cleanup"])
+def test_a_value_that_cannot_be_restored_stops_a_cleanup_that_would_see_an_older_one(journal, log, role):
+    script = started(log, "first").add_step("a", lambda s: {"dir": "live"})
+    script = script.add_step("b", lambda s: {"dir": "scratch", "x": Explosive()})
+    script = script.add_step("c", fail, cleanup=lambda s: log.append(s.ctx["dir"]))
+    run(script, journal=journal, run_id="r", silent=True)
+    crash_during(journal, role, "Main::c")
+    log.clear()
+    with pytest.raises(JournalError, match="cannot be restored"):
+        recover(script, journal, "r")
+    journal.settle("r", "c")
+    recover(script, journal, "r", silent=True)
+    assert log == ["-first"]
+
+
+def test_an_unchanged_value_that_cannot_be_stored_does_not_block_other_undos(journal, log):
+    def script(rollback):
+        first = Script("s").add_step("a", nothing, rollback=rollback)
+        return first.add_step("b", lambda s: Unchanged(threading.Lock()), rollback=log.append)
+
+    assert isinstance(run(script(fail), journal=journal, run_id="r", silent=True).error, JournalError)
+    undo(script(lambda r: log.append("-a")), journal, "r", silent=True)
+    assert log == ["-a"]
+
+
+@pytest.mark.parametrize("codec", [PickleCodec(), JsonCodec()], ids=repr)
+def test_a_masked_answer_in_an_output_stays_hidden_in_a_later_undo(tmp_path, codec):
+    def leak(r):
+        raise ValueError(f"bad token {r.output}")
+
+    journal, events = Journal(tmp_path / "runs.db", codec=codec), Events()
+    script = Script("s").add_step("a", lambda s: s.prompt.text("token", mask=True), rollback=leak)
+    run(script, journal=journal, run_id="r", answers={"token": 'hünter"2'}, silent=True)
+    undo(script, journal, "r", reporter=events)
+    assert journal.get("r").steps[0].error == "ValueError: bad token ********"
+    assert str(events[-1].result.rollbacks[0].error) == "bad token ********"
+
+
+def test_a_masked_answer_that_no_output_holds_is_not_stored(journal):
+    script = Script("s").add_step("a", lambda s: len(s.prompt.text("token", mask=True)))
+    run(script, journal=journal, answers={"token": "hunter2"}, silent=True)
+    assert b"hunter2" not in journal.path.read_bytes()
 
 
 def test_a_masked_answer_is_not_stored_in_an_error(journal):

@@ -22,6 +22,7 @@ from backout_core.errors import RecordedAbortError, RecordedError, ends_run, is_
 from backout_core.machine import State
 from backout_core.machine.facts import Settled, Undone
 from backout_core.outcomes import Outcome
+from backout_core.step import Unchanged
 from backout_core.text import describe
 
 Body = dict[str, Any]
@@ -123,7 +124,7 @@ def outcome_of(body: Body, effect: Any, value: object) -> Outcome:
     at = body["at"]
     match body["kind"]:
         case "returned":
-            return outcomes.Answered(effect, Success(value), at)
+            return outcomes.Answered(effect, Success(Unchanged(value) if body.get("unchanged") else value), at)
         case "raised":
             return outcomes.raised(effect, _error_from(body["error"]), at)
         case "interrupted":

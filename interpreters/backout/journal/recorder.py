@@ -16,6 +16,7 @@ from backout.journal.database import BUSY_SECONDS, transaction
 from backout.journal.entries import Body, Entry, Mask
 from backout.journal.matching import mounts_given_values, traits_of
 from backout.runs.options import RunOptions
+from backout.runs.secrecy import Secrets
 from backout.values.codecs import Codec
 from backout_core.effects import TRY_ROLES, Effect
 from backout_core.errors import JournalError, UsageError
@@ -25,6 +26,7 @@ from backout_core.machine.facts import Facts
 from backout_core.notices import Notice
 from backout_core.outcomes import Answered, Outcome
 from backout_core.results import Failed
+from backout_core.step import Unchanged
 from backout_core.text import describe
 
 # Once the run is failing, a locked journal must not hold up its rollbacks.
@@ -50,7 +52,7 @@ class Recorder:
         self._backlog: list[Entry] = []
         self._faulted = False
         self._patience: float = BUSY_SECONDS
-        self.mask: Mask = str
+        self.secrets = Secrets()
 
     def claim(self) -> tuple[list[Entry], str]:
         """Claim a run that is in the journal. Returns its entries and the name of their codec."""
@@ -94,7 +96,7 @@ class Recorder:
     def take_over(self, input: object, options: RunOptions, state: State, effects: Sequence[Effect]) -> None:
         assert options.resumption is not None
         outcome, self._state = options.resumption.outcome, options.resumption.state
-        body = self._followed(entries.body_of(outcome, self.mask), state, effects)
+        body = self._followed(entries.body_of(outcome, self.secrets.mask), state, effects)
         with self._database.faults("be written"):
             self._commit([self._session(input, options, state, outcome.at), Entry(body)], state)
         self._state = state
@@ -107,7 +109,7 @@ class Recorder:
         if self._state.finished or (effect is not None and (awaited is None or awaited.ticket != effect.ticket)):
             self._state = state  # It changed no decision.
             return
-        body, value = self._followed(entries.body_of(outcome, self.mask), state, effects), None
+        body, value = self._followed(entries.body_of(outcome, self.secrets.mask), state, effects), None
         dropped = awaited is not None and awaited.role in TRY_ROLES and awaited.lane.memo.detached
         if isinstance(outcome, Answered) and body["kind"] == "returned" and not dropped:
             value = self._encoded_answer(outcome, body)
@@ -150,14 +152,20 @@ class Recorder:
 
     def _encoded_answer(self, outcome: Answered, body: Body) -> bytes | None:
         value = outcome.result.unwrap()
+        if isinstance(value, Unchanged):
+            value, body["unchanged"] = value.value, True
         try:
-            return None if value is None else self._codec.encode(value)
+            encoded = None if value is None else self._codec.encode(value)
         except Exception as error:
             call = outcome.call
             message = f'what the {call.role} of "{call.subject.address}" returned cannot be stored in the journal'
             self._fault(JournalError(f"{message} ({describe(error)}); return data, such as an id or a path"), error)
             body["lost"] = True
             return None
+        # For a recovery to hide them too. Only those that the value gives away, so the file holds no more than it did.
+        if encoded and (masked := self.secrets.legible_in(encoded)):
+            body["masked"] = masked
+        return encoded
 
     def _session(self, input: object, options: RunOptions, state: State, at: float) -> Entry:
         plan = state.run.plan
@@ -192,7 +200,7 @@ class Recorder:
 
     def _followed(self, body: Body, state: State, effects: Sequence[Effect]) -> Body:
         body["intents"] = entries.intents_of(effects)
-        body["steps"] = entries.changes_of(state, self._state, self.mask)
+        body["steps"] = entries.changes_of(state, self._state, self.secrets.mask)
         if state.finished:
             body["owed"] = list(map(str, owed_undos(state.run, Facts(state.history)))) if state.run.abandoned else []
         return body
@@ -209,7 +217,7 @@ class Recorder:
 
     def _write(self, connection: sqlite3.Connection, new: list[Entry], state: State) -> None:
         update = "UPDATE runs SET status = ?, ended_at = ?, error = ?, owing = ?, in_doubt = ? WHERE number = ?"
-        connection.execute(update, (*_standing(state, self.mask), self._number))
+        connection.execute(update, (*_standing(state, self.secrets.mask), self._number))
         for offset, entry in enumerate(new):
             entries.insert(connection, self._number, self._position + offset, entry)
 

@@ -54,9 +54,18 @@ def reopen(
         flags=MappingProxyType(flags),
         cache=run.session["cache"],
         recorder=recorder,
-        resumption=Resumption(state, outcome),
+        resumption=Resumption(state, outcome, run.secrets),
     )
     return Prepared(state.run.plan, run.values["input"], options)
+
+
+def _is_context_still_read(state: State) -> bool:
+    """A cleanup is given the whole context, and a phase's cache entry is made from it."""
+    for index, in_flight in state.awaited.items():
+        cleans_up = in_flight.role in (*TRY_ROLES, "cleanup") and in_flight.lane.subject.spec.cleanup is not None
+        if in_flight.role == "store" or (cleans_up and index not in state.run.checked_by_hand):
+            return True
+    return False
 
 
 class _Recorded:
@@ -68,6 +77,7 @@ class _Recorded:
         self._traits = {f"{phase}::{name}": traits for phase, name, traits in self.session["steps"]}
         self._unreadable: dict[str, JournalError] = {}
         self.values: dict[str, Any] = journal._decoded(codec, session, "the input")
+        self.secrets = frozenset(secret for entry in entries for secret in entry.body.get("masked", ()))
         self.cache = {slot: CacheEntry(*fields) for slot, fields in self.values["cache"].items()}
 
     def first_outcome(self, purpose: Purpose) -> Outcome:
@@ -124,13 +134,14 @@ class _Recorded:
             for fact in completed
             if fact.step.address in standing and fact.step.spec.rollback and fact.undo_ctx is not None
         ]
+        context_wanted = going_on or _is_context_still_read(state)
         for address, error in self._unreadable.items():
             step = state.run.plan.step(address)
             wanted = {key for fact in due if fact.step.index > step.index for key in fact.step.spec.rollback_keys}
             # A mapping could hold any key, and a mount may have put it under another.
             may_hold = step.spec.provides is None or "mounts" in self._traits[address]
             if (
-                going_on
+                context_wanted
                 or any(fact.step is step for fact in due)
                 or (wanted and may_hold)
                 or step.spec.provides in wanted

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from backout.calls.calling import Lost
 from backout.journal.entries import Entry, intents_of, outcome_of
@@ -16,10 +16,11 @@ from backout_core.plan import AnyPlan
 
 @frozen
 class Resumption:
-    """A replayed run, and the outcome that sets it going again."""
+    """A replayed run, the outcome that sets it going again, and the masked answers that its values hold."""
 
     state: State
     outcome: Outcome
+    secrets: frozenset[str] = field(repr=False)
 
 
 class Diverged(Exception):

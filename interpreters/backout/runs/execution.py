@@ -64,7 +64,9 @@ class Execution:
         self._wake = wake
         self._recorder = None if dry_run else options.recorder
         if self._recorder is not None:
-            self._recorder.mask = self.caller.broadcast.secrets.mask
+            self._recorder.secrets = self.caller.broadcast.secrets
+        for secret in options.resumption.secrets if options.resumption else ():
+            self.caller.broadcast.secrets.add(secret)
         self._outer = options.signal
         self._watch = SignalWatch(self.caller) if options.handle_signals and on_main_thread() else None
         self._settings = Settings(

@@ -18,12 +18,14 @@ class Secrets:
     def __init__(self) -> None:
         self.known: frozenset[str] = frozenset()
         self._own: frozenset[str] = frozenset()
+        self._answers: frozenset[str] = frozenset()
         self._shared = self._over = False
 
     def add(self, secret: str) -> None:
         spellings = _spellings(secret)
         with _lock:
             self._own |= spellings
+            self._answers |= {secret}
             self.share()
             for secrets in (self, *_sharing):
                 secrets.known |= spellings
@@ -40,6 +42,15 @@ class Secrets:
         if self._shared:
             with _lock:
                 _sharing.discard(self)
+
+    def legible_in(self, data: bytes) -> list[str]:
+        """The answers that can be read in these bytes. A very short one could be there by chance."""
+        return sorted(
+            answer
+            for answer in self._answers
+            if len(answer) >= _SHORTEST_MASKED_IN_WORDS
+            and any(spelling.encode(errors="surrogatepass") in data for spelling in _spellings(answer))
+        )
 
     def mask(self, text: str) -> str:
         found = sorted((spelling for spelling in self.known if spelling in text), key=len, reverse=True)

@@ -2,12 +2,15 @@
 
 import json
 import pickle
+from copy import copy
+from enum import Enum
 from io import BytesIO
 from typing import Any, ClassVar, Protocol
 
 from attrs import field, frozen
 
-from backout.values.json_values import field_names, require_same_fields
+from backout.values.json_values import field_names, require_same_fields, require_same_member
+from backout.values.modules import loaded_as
 
 
 class Codec(Protocol):
@@ -21,13 +24,22 @@ class Codec(Protocol):
 class _Pickler(pickle.Pickler):
     def __init__(self, buffer: BytesIO) -> None:
         super().__init__(buffer, protocol=5)
-        self.fields: dict[type, list[str]] = {}
+        self.shapes: dict[type, list[Any]] = {}  # A data class's fields, or an enum's members with their names.
 
     def reducer_override(self, value: object) -> Any:
         # Only classes that are pickled anyway: an instance with a __reduce__ of its own may not name its class.
-        if isinstance(value, type) and (names := field_names(value)) is not None:
-            self.fields[value] = names
+        if isinstance(value, type) and not issubclass(value, Enum) and (names := field_names(value)) is not None:
+            self.shapes[value] = names
+        elif isinstance(value, Enum):
+            self.shapes.setdefault(type(value), []).append((value, value.name))
+        elif isinstance(value, BaseException):
+            copy(value)  # One whose __init__ does not take its args pickles, and then cannot be read.
         return NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(loaded_as(module), name)
 
 
 @frozen
@@ -37,15 +49,19 @@ class PickleCodec:
     name: ClassVar[str] = "pickle"
 
     def encode(self, value: object) -> bytes:
-        """A pickle of the value, and if it holds data classes, one of their fields."""
+        """A pickle of the value, and if it holds data classes or enums, one of their shapes."""
         pickler = _Pickler(buffer := BytesIO())
         pickler.dump(value)
-        return buffer.getvalue() + (pickle.dumps(pickler.fields, protocol=5) if pickler.fields else b"")
+        return buffer.getvalue() + (pickle.dumps(pickler.shapes, protocol=5) if pickler.shapes else b"")
 
     def decode(self, data: bytes) -> Any:
-        value = pickle.load(buffer := BytesIO(data))
-        for kind, names in pickle.load(buffer).items() if buffer.tell() < len(data) else ():
-            require_same_fields(kind, names, positional=issubclass(kind, tuple) or "__slots__" in vars(kind))
+        value = _Unpickler(buffer := BytesIO(data)).load()
+        for kind, shape in _Unpickler(buffer).load().items() if buffer.tell() < len(data) else ():
+            if issubclass(kind, Enum):
+                for member, name in shape:
+                    require_same_member(member, name)
+            else:
+                require_same_fields(kind, shape, positional=issubclass(kind, tuple) or "__slots__" in vars(kind))
         return value
 
 

@@ -66,6 +66,12 @@ def require_same_fields(kind: type, stored: Sequence[str], positional: bool) -> 
         raise UsageError(f"{kind.__qualname__} had the fields {', '.join(stored)}, and now has {', '.join(names)}")
 
 
+def require_same_member(member: Enum, name: str | None) -> None:
+    """Refuse to restore a member by a value that now belongs to another, as `auto()` values do after an edit."""
+    if member.name != name and type(member).__members__.get(name or "") is not member:
+        raise UsageError(f"the value of {type(member).__qualname__}.{name} now means {member.name}")
+
+
 def first_difference(original: Any, copy: Any, path: str) -> str | None:
     """Where the copy differs from the original, in value or in type."""
     if original is copy:

@@ -17,7 +17,8 @@ from zoneinfo import ZoneInfo
 
 import attrs
 
-from backout.values.json_values import field_names, fields_of, require_same_fields
+from backout.values.json_values import field_names, fields_of, require_same_fields, require_same_member
+from backout.values.modules import loaded_as
 from backout_core.errors import UsageError
 
 TAG = "$type"
@@ -95,14 +96,22 @@ def _tagged(value: Any, types: Mapping[str, type]) -> Any:
         raise UsageError(
             f"the name {_name_of(kind)} means another class by now; define it once, at the top of a module"
         )
-    content = value.value if isinstance(value, Enum) else list(value) if isinstance(value, tuple) else fields_of(value)
-    if isinstance(content, dict) and not isinstance(value, Enum):
-        content = {**getattr(value, "__dict__", {}), **content}
-        if getattr(value, "__pydantic_private__", None):
-            raise UsageError(f"JSON would lose the private attributes of {kind.__qualname__}; make them fields")
-        content.pop("__orig_class__", None)
-    names = {"fields": field_names(kind)} if isinstance(value, tuple) and not isinstance(value, Enum) else {}
-    return {TAG: _name_of(kind), "value": _tagged(content, types), **names}
+    content, beside = _parts(value)
+    return {TAG: _name_of(kind), "value": _tagged(content, types), **beside}
+
+
+def _parts(value: Any) -> tuple[object, dict[str, object]]:
+    """What an instance holds, and what else it takes to restore it or to see that its class has changed."""
+    if isinstance(value, Enum):
+        return value.value, {"name": value.name}
+    if isinstance(value, tuple):
+        return list(value), {"fields": field_names(type(value))}
+    if getattr(value, "__pydantic_private__", None):
+        raise UsageError(f"JSON would lose the private attributes of {type(value).__qualname__}; make them fields")
+    content = {**getattr(value, "__dict__", {}), **(fields_of(value) or {})}
+    content.pop("__orig_class__", None)
+    unset = sorted(content.keys() - getattr(value, "model_fields_set", content))
+    return content, {"unset": unset} if unset else {}
 
 
 def _untagged(data: Any, types: Mapping[str, type]) -> Any:
@@ -116,22 +125,35 @@ def _untagged(data: Any, types: Mapping[str, type]) -> Any:
     if data[TAG] in _FORMS:
         return _FORMS[data[TAG]][2](content)
     kind = _class_named(data[TAG], types)
-    if not issubclass(kind, Enum):
-        require_same_fields(kind, list(data.get("fields", content)), positional="fields" in data)
-    return _instance(kind, content)
-
-
-def _instance(kind: Any, content: Any) -> object:
     if issubclass(kind, Enum):
-        return kind(content)
+        require_same_member(member := kind(content), data["name"])
+        return member
+    require_same_fields(kind, list(data.get("fields", content)), positional="fields" in data)
+    return _instance(kind, content, data.get("unset", ()))
+
+
+def _instance(kind: Any, content: Any, unset: Iterable[str]) -> object:
     if issubclass(kind, tuple):
         return kind._make(content)
-    if hasattr(kind, "model_construct"):
-        return kind.model_construct(**content)
     instance = object.__new__(kind)  # Not __init__: converters and validators have run already.
-    for name, value in content.items():
-        object.__setattr__(instance, name, value)
+    if hasattr(kind, "model_construct"):  # That method would take a field's name for another's alias.
+        instance.__setstate__(_model_state(kind, content, unset))
+    else:
+        for name, value in content.items():
+            object.__setattr__(instance, name, value)
     return instance
+
+
+def _model_state(kind: Any, content: dict[str, Any], unset: Iterable[str]) -> dict[str, object]:
+    """As pydantic pickles it."""
+    allows_extra = kind.model_config.get("extra") == "allow"
+    extra = {name: content[name] for name in content if allows_extra and name not in kind.model_fields}
+    return {
+        "__dict__": {name: content[name] for name in content if name not in extra},
+        "__pydantic_extra__": extra if allows_extra else None,
+        "__pydantic_fields_set__": content.keys() - set(unset),
+        "__pydantic_private__": {} if kind.__private_attributes__ else None,
+    }
 
 
 def _is_data_class(kind: Any) -> bool:
@@ -153,7 +175,7 @@ def _name_of(kind: type) -> str:
 def _class_named(name: str, types: Mapping[str, type]) -> type:
     module, _, path = name.partition(":")
     kind: Any = types.get(name) or reduce(
-        lambda owner, part: getattr(owner, part, None), path.split("."), sys.modules.get(module)
+        lambda owner, part: getattr(owner, part, None), path.split("."), sys.modules.get(loaded_as(module))
     )
     if not _is_data_class(kind):
         raise UsageError(
