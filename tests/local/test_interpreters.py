@@ -17,6 +17,7 @@ from backout import (
     SyncInterpreter,
     ThreadedInterpreter,
     UsageError,
+    dry_run,
     plan,
     run,
     run_async,
@@ -293,3 +294,42 @@ def test_a_failed_inner_run_does_not_pass_in_silence(engine):
         Script("s").add_step("kept", inner, provides="x").add_step("a", inner, rollback=inner).add_step("b", fail)
     )
     assert codes(result) == ["failed-run-returned"] and isinstance(result.rollbacks[0].error.__cause__, Boom)
+
+
+def test_a_timed_out_coroutine_lets_go_of_its_lock_before_a_plain_undo_needs_it(engine, log):
+    lock = threading.Lock()
+
+    async def holding(_):
+        with lock:
+            try:
+                await asyncio.sleep(PATIENCE)
+            finally:
+                await asyncio.sleep(0.01)
+
+    script = Script("t").add_step("a", nothing, rollback=lambda r: log.append(lock.acquire(timeout=PATIENCE / 10)))
+    engine.run(script.add_step("b", holding, timeout=0.01))
+    assert log == [True]
+
+
+def test_a_timer_left_to_cancel_a_handlers_task_never_reaches_an_undo(log):
+    tasks = []
+
+    async def remembered(_):
+        tasks.append(asyncio.current_task())
+
+    async def failing(_):
+        raise Boom
+
+    async def undo(_):
+        tasks[0].cancel()
+        await asyncio.sleep(0)
+        log.append("undone")
+
+    asyncio.run(run_async(Script("t").add_step("a", remembered, rollback=undo).add_step("b", failing)))
+    assert log == ["undone"]
+
+
+@pytest.mark.parametrize("option", ["answers", "outputs"])
+def test_a_list_where_a_mapping_belongs_is_refused(option):
+    with pytest.raises(UsageError, match=f"{option} is a list; map each"):
+        dry_run(Script("t").add_step("a", nothing), **{option: ["a"]})

@@ -74,10 +74,13 @@ class Blocking(Dispatcher):
         caller, begin, feed = execution.caller, execution.begin, execution.feed
         while True:
             while effects:
-                effect = effects.popleft()
+                effect = effects[0]
                 if not (inline and type(effect) is Call and effect.timeout is None):
-                    self.dispatch(effect)
+                    self.dispatch(effects.popleft())
                     continue
+                if self.tasks and effect.survives_cancellation and self._let_tasks_stop():
+                    continue
+                effects.popleft()
                 context, variables = CONTEXTS[effect.role](caller, effect), self.variables.copy()
                 begun = variables.run(begin, context)
                 if type(begun) is Answered:
@@ -94,6 +97,16 @@ class Blocking(Dispatcher):
                 effects += execution.poll()
             elif (outcome := self._wait(self.timers.seconds_to_next(self.longest_wait))) is not None:
                 effects += feed(outcome)
+
+    def _let_tasks_stop(self) -> bool:
+        """A cancelled coroutine lets go of its locks only when the loop turns, which a plain call would prevent."""
+        import asyncio
+
+        stopping = self.stopping_tasks()
+        if self.loop is None or not stopping or self.execution._abandoned:
+            return False
+        self.loop.run_until_complete(asyncio.wait(stopping, timeout=SIGNAL_LATENCY))
+        return True
 
     def _wait(self, seconds: float) -> Outcome | None:
         if self.loop is not None:

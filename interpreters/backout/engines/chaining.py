@@ -45,7 +45,7 @@ class Chaining(Dispatcher):
             self.land(flight)
             effects = execution.feed(outcome)
             call = effects[0] if len(effects) == 1 else None
-            if not (isinstance(call, Call) and call.timeout is None and is_native(call)):
+            if not (isinstance(call, Call) and _may_share_a_task(call)):
                 self.effects.extend(effects)
                 return
             flight = self.tasks[task] = self.board(execution.caller.context_for(call), flight.variables)
@@ -59,3 +59,8 @@ class Chaining(Dispatcher):
         # What one callable sets must not reach the next.
         current, given = copy_context(), self.variables
         return len(current) == len(given) and all(current[variable] is value for variable, value in given.items())
+
+
+def _may_share_a_task(call: Call) -> bool:
+    # A handler may have left a timer that cancels its task, which must never cut an undo short.
+    return call.timeout is None and not call.survives_cancellation and is_native(call)

@@ -173,6 +173,11 @@ class Dispatcher:
                 Elapsed(effect, at) if isinstance(effect, Wait) else Interrupted(effect, error, at)
             )
 
+    def stopping_tasks(self) -> list[asyncio.Task[None]]:
+        """Those that were cancelled, and whose grace to end has not passed."""
+        since = self.execution.now() - max(self.execution.caller.options.grace, _LINGER)
+        return [task for task, flight in self.tasks.items() if (flight.interrupted_at or since) > since]
+
     def wind_down(self) -> Callable[[], float | None]:
         """Begin to close. The function gives how long to wait for threads and tasks, or None when it is over."""
         for effect in self.effects:

@@ -10,7 +10,7 @@ from backout.engines.watching import WatchedGuard, WatchedStaleCheck
 from backout.runs.execution import Execution
 from backout.runs.options import RunOptions
 from backout_core.effects import GUARD_ROLES, Call, Wait
-from backout_core.errors import StepFailure
+from backout_core.errors import StepFailure, UsageError
 from backout_core.notices import Notice
 from backout_core.outcomes import Answered, Elapsed, Outcome, raised, returned
 from backout_core.plan import AnyPlan
@@ -27,6 +27,10 @@ class DryRunInterpreter:
 
     fail_at: str | StepRef | None = None
     outputs: Mapping[str, object] | None = field(default=None, hash=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.outputs, Mapping | None):
+            raise UsageError(f"outputs is a {type(self.outputs).__name__}; map each step's name to its stand-in")
 
     def execute(self, plan: AnyPlan, input: Any, options: RunOptions) -> RunResult[Any]:
         failing = None if self.fail_at is None else plan.step(self.fail_at)

@@ -1,7 +1,7 @@
 """All that happens before the first step: options, flags, input, cache snapshot, plan."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -67,6 +67,8 @@ def settled(request: Request) -> RunOptions:
         isinstance(request.run_id, str) and request.run_id.isprintable() and request.run_id
     ):
         raise UsageError(f"run: run_id is {request.run_id!r}; give a non-empty line of text, or leave it out")
+    if not isinstance(request.answers, Mapping | None):
+        raise UsageError(f"run: answers is a {type(request.answers).__name__}; map each message to its answer")
     return RunOptions(
         run_id=request.run_id or os.urandom(12).hex(),
         signal=request.signal,
