@@ -54,6 +54,8 @@ class Cache:
         checks.optional_function("Cache", "stale", self.stale)
         checks.optional_function("Cache", "key", self.key)
         checks.optional_seconds("Cache", "max_age", self.max_age)
+        if self.schema is not None:
+            checks.schema("Cache", "schema", self.schema)
 
 
 @frozen

@@ -61,6 +61,13 @@ def optional_function(subject: str, option: str, value: object, arguments: int =
     return None if value is None else function(subject, option, value, arguments)
 
 
+def schema(subject: str, option: str, value: object) -> None:
+    if not (callable(value) or hasattr(value, "__args__") or hasattr(value, "__value__")):  # A union, or an alias.
+        raise StepDefinitionError(f"{subject}: {option} was given {value!r}; pass a type or a parsing function")
+    if callable(value) and is_async(value):
+        raise StepDefinitionError(f"{subject}: the parser given to {option} is async; make it plain")
+
+
 def is_async(value: Function) -> bool:
     """Whether calling it is known to give a coroutine."""
     return any(inspect.iscoroutinefunction(body) for body in _bodies(value))

@@ -46,18 +46,16 @@ class Definition:
             raise StepDefinitionError(
                 f"script {quoted([self.name])}: requires was given {needs!r}; pass a TypedDict class of the keys"
             )
-        fields: Mapping[str, object] = needs.__annotations__
-        required = [key for key, hint in fields.items() if _is_required(key, hint, needs)]
-        return evolve(self, requires=tuple(dict.fromkeys([*self.requires, *required])))
+        return evolve(self, requires=tuple(dict.fromkeys([*self.requires, *required_keys(needs)])))
 
     def with_schema(self, schema: object) -> "Definition":
-        if not (callable(schema) or hasattr(schema, "__args__")):
-            raise StepDefinitionError(
-                f"script {quoted([self.name])}: define_input was given {schema!r}; pass a type or a parsing function"
-            )
-        if callable(schema) and checks.is_async(schema):
-            raise StepDefinitionError(f"script {quoted([self.name])}: the input parser is async; make it plain")
+        checks.schema(f"script {quoted([self.name])}", "define_input", schema)
         return evolve(self, schema=schema)
+
+
+def required_keys(typeddict: object) -> list[str]:
+    fields: Mapping[str, object] = typeddict.__annotations__
+    return [key for key, hint in fields.items() if _is_required(key, hint, typeddict)]
 
 
 def _is_required(key: str, hint: object, needs: object) -> bool:

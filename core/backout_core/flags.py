@@ -40,6 +40,8 @@ def declare_flag(
     help: str,
 ) -> Flag:
     subject = checks.titled("flag", name)
+    if not (isinstance(long, str | None) and isinstance(short, str | None)):
+        raise StepDefinitionError(f"{subject}: long is {long!r} and short is {short!r}; give each as a string")
     long = (name.replace("_", "-") if long is None else long).removeprefix("--")
     short = None if short is None else short.removeprefix("-")
     if not re.fullmatch(r"\w[\w.-]*", long):
@@ -50,12 +52,14 @@ def declare_flag(
         boolean, type = True, None
     if boolean and (type is not None or choices is not None):
         raise StepDefinitionError(f"{subject}: a boolean flag takes no value; drop type and choices, or boolean")
-    if isinstance(choices, str):
-        raise StepDefinitionError(f"{subject}: choices is a bare string; give a list")
+    if boolean and not isinstance(default, bool | None):
+        raise StepDefinitionError(f"{subject}: the default of a boolean flag is {default!r}; give True or False")
+    if isinstance(choices, str) or not isinstance(choices, Iterable | None):
+        raise StepDefinitionError(f"{subject}: choices is a bare {choices.__class__.__name__}; give a list")
     allowed = None if choices is None else tuple(choices)
     if allowed is not None and default is not None and default not in allowed:
         raise StepDefinitionError(f"{subject}: the default {default!r} is not among its choices; add it to them")
-    convert = checks.optional_function(subject, "type", type)
+    convert = checks.optional_function(subject, "type", type) or _implied_type(subject, default, allowed)
     flag = Flag(name, long, short, bool(default) if boolean else default, boolean, convert, allowed, help)
     if long == "help":
         raise DuplicateNameError(f"{subject}: --help is built in; choose another long form")
@@ -63,3 +67,12 @@ def declare_flag(
         if other.name == name or set(other.spellings) & set(flag.spellings):
             raise DuplicateNameError(f'{subject} clashes with flag "{other.name}"; give it another name or spelling')
     return flag
+
+
+def _implied_type(subject: str, default: object, choices: tuple[object, ...] | None) -> Callable[[str], object] | None:
+    kinds = set(map(type, choices or [default]))
+    if kinds <= {int, float}:
+        return float if float in kinds else int
+    if choices and not all(isinstance(choice, str) for choice in choices):
+        raise StepDefinitionError(f"{subject}: typed text would never equal some of its choices; give it a type")
+    return None

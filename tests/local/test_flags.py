@@ -1,8 +1,18 @@
 import sys
+from decimal import Decimal
 
 import pytest
 
-from backout import FlagError, MissingFlagValueError, Script, UnknownFlagError, run
+from backout import (
+    Cache,
+    FlagError,
+    MemoryStore,
+    MissingFlagValueError,
+    Script,
+    StepDefinitionError,
+    UnknownFlagError,
+    run,
+)
 
 FLAGGED = (
     Script("deploy")
@@ -66,3 +76,33 @@ def test_only_a_script_that_defines_flags_looks_at_the_process_arguments(monkeyp
 def test_flags_are_read_only():
     result = run(FLAGGED.add_step("write", lambda s: s.flags.update(tag=1)), argv=[], silent=True)
     assert isinstance(result.error, AttributeError)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({"boolean": True, "default": "false"}, "give True or False"),
+        ({"choices": [1, "a"]}, "give it a type"),
+        ({"choices": 5}, "give a list"),
+        ({"long": 5}, "as a string"),
+    ],
+)
+def test_a_flag_that_could_not_work_is_refused(options, remedy):
+    with pytest.raises(StepDefinitionError, match=remedy):
+        Script("t").define_flag("x", **options)
+
+
+def test_choices_of_whole_and_fractional_numbers_can_all_be_typed():
+    script = Script("t").define_flag("x", default=1, choices=[1, 1.5]).add_step("read", lambda s: s.flags)
+    assert run(script, argv=["--x=1.5"], silent=True).ctx == {"x": 1.5}
+
+
+def test_a_type_with_an_error_of_its_own_still_gives_a_flag_error():
+    with pytest.raises(FlagError, match="invalid Decimal value: 'abc'"):
+        run(Script("t").define_flag("x", type=Decimal), argv=["--x=abc"])
+
+
+def test_flags_serve_as_a_cache_key():
+    script = FLAGGED.add_step("build", lambda s: None, cache=Cache(MemoryStore(), key=lambda g: g.flags))
+    runs = [run(script, argv=argv, silent=True) for argv in ([], [], ["--no-wait"])]
+    assert [result.steps[-1].status for result in runs] == ["success", "cached", "success"]

@@ -1,17 +1,19 @@
 import enum
+import sys
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NewType, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, NewType, NotRequired, Protocol, Required, TypedDict
 from uuid import UUID
 
 import attrs
 import pydantic
 import pytest
 from returns.result import Failure, Success
+from typing_extensions import TypeAliasType
 
-from backout import SchemaValidationError, Script, run
+from backout import Cache, MemoryStore, SchemaValidationError, Script, StepDefinitionError, run
 from backout.values.json_values import first_difference, to_plain
 
 
@@ -180,3 +182,48 @@ class Tree:
 def test_a_class_named_in_quotes_is_resolved():
     assert parsed(Tree, {"branches": [{"branches": []}]}) == Tree([Tree([])])
     assert problems(Tree, {"branches": [{}]}) == {"branches[0].branches": "is missing"}
+
+
+class Postponed(TypedDict):
+    name: "str"
+    child: "NotRequired[Postponed]"
+
+
+class PostponedPartial(TypedDict, total=False):
+    name: "Required[str]"
+
+
+class Size(enum.Enum):
+    SMALL = 1
+
+
+class Closable(Protocol):
+    def close(self): ...
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "parsed", "bad"),
+    [
+        (
+            Postponed,
+            {"name": "a", "child": {"name": "b"}},
+            {"name": "a", "child": {"name": "b"}},
+            {"name": "a", "child": {}},
+        ),
+        (PostponedPartial, {"name": "a"}, {"name": "a"}, {}),
+        (Size, 1, Size.SMALL, True),
+        (tuple[int, int], [1, 2], (1, 2), {1, 2}),
+        (Closable, sys.__stdin__, sys.__stdin__, 1),
+        (TypeAliasType("Ports", list[int]), (1,), [1], ["1"]),
+    ],
+)
+def test_a_type_is_taken_as_it_was_meant(schema, good, parsed, bad):
+    script = Script("t").define_input(schema).add_step("read", lambda s: s.input, provides="input")
+    assert run(script, good, silent=True).ctx == {"input": parsed}
+    with pytest.raises(SchemaValidationError):
+        run(script, bad, silent=True)
+
+
+def test_a_cache_schema_that_is_no_type_is_refused_at_once():
+    with pytest.raises(StepDefinitionError, match="pass a type or a parsing function"):
+        Cache(MemoryStore(), schema={"name": str})

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
@@ -72,6 +72,18 @@ def _kind(flag: Flag) -> dict[str, Any]:
     if flag.boolean:
         # BooleanOptionalAction reads any flag that begins with --no- as a negation.
         return {"action": "store_true" if flag.long.startswith("no-") else argparse.BooleanOptionalAction}
-    example = flag.choices[0] if flag.choices and flag.default is None else flag.default
-    convert = flag.type or (type(example) if type(example) in (int, float) else None)
+    convert = None if flag.type is None else _refusing(flag.type)
     return {"type": convert, "choices": flag.choices, "metavar": None if flag.choices else flag.name.upper()}
+
+
+def _refusing(convert: Callable[[str], object]) -> Callable[[str], object]:
+    """argparse takes only some exceptions for bad input, and `Decimal`, for one, raises another."""
+
+    def converted(text: str) -> object:
+        try:
+            return convert(text)
+        except (ArithmeticError, LookupError) as error:
+            raise ValueError(text) from error
+
+    converted.__name__ = getattr(convert, "__name__", "flag")
+    return converted

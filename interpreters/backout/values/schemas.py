@@ -15,7 +15,7 @@ from backout_core.text import describe, message_of, quoted
 
 
 def is_type(schema: object) -> bool:
-    return isinstance(schema, type | NewType) or get_origin(schema) is not None
+    return isinstance(schema, type | NewType) or get_origin(schema) is not None or hasattr(schema, "__value__")
 
 
 def parse(schema: Any, value: object, subject: str) -> object:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial
+from enum import Enum
+from functools import cache, partial
 from pathlib import Path, PurePath
-from types import UnionType
+from types import UnionType, new_class
 from typing import Any, Literal, Union, get_args, get_origin
 from uuid import UUID
 
@@ -23,7 +24,9 @@ from cattrs.cols import is_mapping, is_namedtuple, list_structure_factory, mappi
 from cattrs.errors import IterableValidationError, IterableValidationNote
 from cattrs.gen import make_dict_structure_fn
 from cattrs.gen.typeddicts import make_dict_structure_fn as make_typeddict_structure_fn
-from typing_extensions import get_type_hints, is_typeddict
+from typing_extensions import TypeAliasType, get_protocol_members, get_type_hints, is_protocol, is_typeddict
+
+from backout_core.definition import required_keys
 
 Hook = Callable[[Any, Any], Any]
 
@@ -57,6 +60,18 @@ def _mismatch(wanted: object, value: object) -> TypeError:
 
 def _instance(value: object, kind: Any) -> object:
     if not isinstance(value, get_origin(kind) or kind):
+        raise _mismatch(kind, value)
+    return value
+
+
+def _is_protocol(kind: Any) -> bool:
+    origin: Any = get_origin(kind) or kind
+    return is_protocol(origin)
+
+
+def _conforming(value: object, kind: Any) -> object:
+    origin: Any = get_origin(kind) or kind
+    if not all(hasattr(value, name) for name in get_protocol_members(origin)):
         raise _mismatch(kind, value)
     return value
 
@@ -114,7 +129,7 @@ def _collection(kind: Any) -> Hook:
 def _positional(value: object, kinds: tuple[Any, ...]) -> list[object]:
     wanted = f"a list of {len(kinds)}"
     items, errors = _items(value, wanted), []
-    if len(items) != len(kinds):
+    if len(items) != len(kinds) or isinstance(value, abc.Set):
         raise _mismatch(wanted, value)
     for index, kind in enumerate(kinds):
         try:
@@ -169,8 +184,26 @@ def _record(kind: Any) -> Hook:
 
 
 def _typeddict(kind: Any) -> Hook:
-    structure = make_typeddict_structure_fn(kind, converter)
+    structure = make_typeddict_structure_fn(kind if get_origin(kind) else _as_declared(kind), converter)
     return lambda value, _: structure(dict(_fields(value)), kind)
+
+
+@cache
+def _as_declared(kind: Any) -> Any:
+    """cattrs goes by `__required_keys__`, which is wrong when annotations are postponed."""
+    required = frozenset(required_keys(kind))
+    if required == kind.__required_keys__:
+        return kind
+    corrected: Any = new_class(kind.__name__, (kind,))
+    corrected.__module__, corrected.__required_keys__ = kind.__module__, required
+    return corrected
+
+
+def _member(value: object, kind: Any) -> object:
+    member = kind(value)
+    if member is not value and isinstance(value, bool) != isinstance(member.value, bool):
+        raise _mismatch(kind, value)
+    return member
 
 
 def _namedtuple(value: object, kind: Any) -> object:
@@ -181,6 +214,11 @@ def _namedtuple(value: object, kind: Any) -> object:
 converter = Converter(structure_fallback_factory=lambda _: _instance)
 for _base in _SCALARS:
     converter.register_structure_hook(_base, partial(_scalar_or_subclass, _base))
+converter.register_structure_hook(Enum, _member)
+converter.register_structure_hook_func(_is_protocol, _conforming)
+converter.register_structure_hook_func(
+    lambda kind: isinstance(kind, TypeAliasType), lambda value, kind: converter.structure(value, kind.__value__)
+)
 converter.register_structure_hook_func(_is_one_of(Literal), _literal)
 converter.register_structure_hook_func(_is_one_of(Union, UnionType), _union)
 converter.register_structure_hook_factory(_is_one_of(*_COLLECTIONS), _collection)
