@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 EQUIVALENT = ROOT / "tests" / "equivalent_mutants.toml"
-MUTATED = ["planner", "planned", "preview", "scope", "hazards", "cache_rules", "outcomes", "machine/*"]
+MUTATED = ["planner", "planned", "preview", "scope", "hazards", "cache_rules", "outcomes", "unfinished", "machine/*"]
 TESTS = ["tests/core/machine", "tests/core/test_planning.py"]
 WORKERS = 2
 # Pytest starts once for each mutant, so it loads nothing that these tests can do without.

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
-from backout_core.context_map import ContextMap
+from backout_core.context_map import EMPTY, ContextMap
 from backout_core.quick import quick
 
 
 @frozen
 class Memo:
-    """What a lane must remember once it leaves the straight path."""
+    """What a lane must remember once it leaves the straight path. `cache_keys` are the run's so far, by slot."""
 
-    cache_key: object = None
+    cache_keys: ContextMap = field(default=EMPTY, hash=False)
     uncacheable: bool = False
     error: BaseException | None = None
     cleanup_error: BaseException | None = None

@@ -1,14 +1,14 @@
 """What an interpreter tells the machine. `at` is seconds since the run began."""
 
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeAlias
 
 from attrs import frozen
 from returns.primitives.container import BaseContainer
 from returns.result import Failure, Result, Success
 
-from backout_core import checks
-from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, Call, Wait
+from backout_core import checks, unfinished
+from backout_core.cache_rules import detached_key
+from backout_core.effects import DELAY_ROLES, PREDICATE_ROLES, TRY_ROLES, Call, Wait
 from backout_core.errors import RunUndoneError, StepFailure, UsageError
 from backout_core.quick import quick
 from backout_core.results import Failed
@@ -119,6 +119,8 @@ Outcome: TypeAlias = (
 _answered = quick(Answered)
 _NOTHING = Success(None)
 _TAKEN_AS_IS = ("handler", "rollback")
+_LAZY = "a generator, so its code never ran; use a loop or a list"
+_all_plain = unfinished.PLAIN.issuperset
 
 
 def raised(call: Call, error: BaseException, at: float) -> Answered:
@@ -129,11 +131,10 @@ def returned(call: Call, value: object, at: float) -> Answered:
     """The outcome of a call that returned: unwrapped, and reduced to what its role needs."""
     if value is None and call.role in _TAKEN_AS_IS:
         return _answered(call, _NOTHING, at)
-    if type(value) is dict and call.role == "handler":
+    if type(value) is dict and call.role == "handler" and _all_plain(map(type, value.values())):
         return _answered(call, Success(value), at)
     try:
-        result = unwrapped(value)
-        return Answered(call, result.map(lambda plain: _reduced(call, plain)), at)
+        return Answered(call, unwrapped(value).bind(lambda plain: _reduced(call, plain)), at)
     except Exception as error:  # Such as a value whose truth cannot be asked.
         return raised(call, error, at)
 
@@ -164,26 +165,38 @@ def _is_whole_undo(result: Failed) -> bool:
     return isinstance(result.error, RunUndoneError) and not result.owed and all(undo.ok for undo in result.rollbacks)
 
 
-def _reduced(call: Call, value: object) -> object:
+def _reduced(call: Call, value: object) -> Result[object, BaseException]:
     if isinstance(value, Unknown):
-        return value
+        return Success(value)
     inner = value.value if isinstance(value, Unchanged) else value
-    if any(isinstance(item, CoroutineType) for item in (inner if isinstance(inner, list | tuple) else [inner])):
-        raise UsageError(
-            f'the {call.role} of "{call.subject.address}" returned a coroutine inside a list or a wrapper, so its '
-            "code never ran; await it in an async function"
-        )
+    parts = unfinished.parts_of(inner)
+    if any(map(unfinished.never_began, parts)):
+        raise _not_done(call, "a coroutine inside a container, so its code never ran; await it in an async function")
     if call.role in PREDICATE_ROLES:
-        return bool(value)
+        return Success(bool(value))
     if call.role in DELAY_ROLES:
-        return checks.seconds(f'step "{call.subject.address}"', "the delay", value, UsageError)
+        return Success(checks.seconds(f'step "{call.subject.address}"', "the delay", value, UsageError))
     if call.survives_cancellation:
-        if isinstance(value, Failed) and not _is_whole_undo(value):
-            raise StepFailure(value) from value.error
-        if isinstance(value, GeneratorType | AsyncGeneratorType | map | filter):
-            raise UsageError(
-                f'the {call.role} of "{call.subject.address}" returned a generator, so its code never ran; '
-                "use a loop or a list"
-            )
-        return None
-    return value
+        return _tidied(call, parts)
+    # Under a key, a generator is data for a later step.
+    if call.role in TRY_ROLES and unfinished.is_lazy(inner) and not call.lane.subject.spec.provides:
+        raise _not_done(call, _LAZY)
+    return Success(detached_key(value) if call.role == "key" else value)
+
+
+def _tidied(call: Call, parts: list[object]) -> Result[None, BaseException]:
+    """Nobody reads what such a call returns, so whatever it left undone there would stay undone."""
+    for part in parts:
+        if isinstance(result := unwrapped(part), Failure):
+            return result
+        if isinstance(part, Failed) and not _is_whole_undo(part):
+            raise StepFailure(part) from part.error
+        if unfinished.is_lazy(part):
+            raise _not_done(call, _LAZY)
+        if unfinished.is_pending(part):
+            raise _not_done(call, "an unfinished awaitable inside a container; await it in an async function")
+    return _NOTHING
+
+
+def _not_done(call: Call, what: str) -> UsageError:
+    return UsageError(f'the {call.role} of "{call.subject.address}" returned {what}')

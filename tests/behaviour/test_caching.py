@@ -190,6 +190,40 @@ def test_a_step_reads_and_writes_earlier_slots_by_its_own_scripts_names(engine, 
     assert (store.read("eu / Main::build").value, log) == ({"items": [{}], "patched": True}, [100])
 
 
+def test_a_step_is_never_served_the_entry_of_another_key(engine, log, store):
+    cache = Cache(store, key=lambda g: g.input)
+    script = (
+        Script("keyed")
+        .add_step("build", lambda s: s.input, cache=cache, when=lambda g: g.input != "skipped")
+        .add_step(
+            "look",
+            lambda s: log.append(s.cache.read("Main::build")),
+            rollback=lambda r: log.append(r.cache.read("Main::build")),
+        )
+    )
+    engine.run(script.add_step("fail", fail), "staging")
+    engine.run(script, "production", cache="read-only")
+    engine.run(script, "skipped")
+    assert log == ["staging", "staging", None, None]
+
+
+def test_a_step_writes_under_the_key_of_its_own_run_or_not_at_all(engine, store):
+    script = (
+        Script("keyed")
+        .add_step("build", nothing, cache=Cache(store, key=lambda g: g.input), when=lambda g: g.input != "skipped")
+        .add_step("clear", lambda s: s.input == "skipped" or s.cache.clear("Main::build"))
+        .add_step("patch", lambda s: s.cache.write("Main::build", f"for {s.input}"))
+    )
+    assert (codes(engine.run(script, "staging")), codes(engine.run(script, "skipped"))) == ([], ["cache-fault"])
+    assert (store.read("Main::build").key, store.read("Main::build").value) == ("staging", "for staging")
+
+
+def test_an_entry_is_stored_under_the_key_as_it_was_before_the_work(engine, store):
+    queue = ["a"]
+    engine.run(Script("keyed").add_step("drain", lambda s: queue.clear(), cache=Cache(store, key=lambda g: queue)))
+    assert store.read("Main::drain").key == ["a"]
+
+
 def test_a_step_can_clear_an_earlier_slot(engine, log, store):
     script = building(log, store).add_step("clear", lambda s: s.cache.clear("Main::build"))
     engine.run(

@@ -7,7 +7,7 @@ from subprocess import PIPE, Popen
 
 import pytest
 
-from backout import Cache, CacheEntry, FileStore, Script, read_cache, run
+from backout import Cache, CacheEntry, FileStore, MemoryStore, Script, read_cache, run
 from backout.caching import file_store
 from engines import codes, statuses
 
@@ -130,3 +130,13 @@ def test_a_file_of_format_1_opens_whole(tmp_path):
     }
     cache = Cache(store, schema=dict[int, date], key=lambda g: ("prod", 1))
     assert run(Script("fixture").add_step("typed", print, cache=cache), silent=True).ctx == {1: date(2030, 1, 2)}
+
+
+def test_a_store_that_is_read_whole_need_not_be_hashable():
+    class Unhashable(MemoryStore):
+        __hash__ = None
+
+        def read_all(self):
+            return {"Main::a": CacheEntry(1, 0.0)}
+
+    assert list(read_cache(Script("s").add_step("a", lambda s: 1, cache=Unhashable())).entries) == ["Main::a"]

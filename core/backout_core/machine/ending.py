@@ -98,6 +98,11 @@ def loose_ends(result: RunResult[Any]) -> list[str]:
     ends = []
     if isinstance(result, Failed):
         ends += [
+            f'"{step.phase}::{step.name}" failed too: {describe(step.error)}'
+            for step in result.steps
+            if step.status == "failed" and step.error is not None and step.error is not result.error
+        ]
+        ends += [
             f'the rollback of "{undo}" failed: {describe(undo.error)}'
             for undo in result.rollbacks
             if undo.error is not None

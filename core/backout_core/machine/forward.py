@@ -1,7 +1,7 @@
 """Following the plan's program, as far as it goes without waiting."""
 
 from backout_core.context_map import written_since
-from backout_core.lane import BLANK, new_lane
+from backout_core.lane import new_lane
 from backout_core.machine import gates, mounts, tries, unwinding
 from backout_core.machine.settling import join, store
 from backout_core.machine.turn import Turn
@@ -21,7 +21,7 @@ def proceed(turn: Turn) -> None:
             return
         if run.halted and _stops_at(turn, instruction):
             break
-        lane = new_lane(instruction, run.input, turn.ctx, 1, turn.now, None, BLANK)
+        lane = new_lane(instruction, run.input, turn.ctx, 1, turn.now, None, run.memo)
         if isinstance(instruction, PlannedStep):
             turn.cursor += 1
             gated = instruction.spec.when is not None or instruction.slot is not None

@@ -45,7 +45,9 @@ def returned(turn: Turn, call: Call, answer: object) -> None:
         assume(turn, call, answer)
         (_consult_cache if call.role == "when" else _admit)(turn, lane)
     elif call.role == "key":
-        _check_entry(turn, lane.noting(cache_key=answer))
+        keys = merged(turn.run.memo.cache_keys, {lane.subject.address: answer})
+        turn.change(memo=evolve(turn.run.memo, cache_keys=keys))
+        _check_entry(turn, lane.noting(cache_keys=keys))
     elif call.role == "stale":
         _admit(turn, lane) if answer else _pass_over(turn, lane, "cached")
     else:
@@ -84,7 +86,7 @@ def _consult_cache(turn: Turn, lane: Lane) -> None:
 def _check_entry(turn: Turn, lane: Lane) -> None:
     slot: Slot = lane.subject.slot
     try:
-        matches = slot.entry is not None and same_key(slot.entry.key, lane.memo.cache_key)
+        matches = slot.entry is not None and same_key(slot.entry.key, lane.memo.cache_keys.get(slot.name))
     except Exception as error:
         _cache_failed(turn, Call("key", lane), error)
         return

@@ -73,6 +73,7 @@ class Run:
     """The part of the state that most steps leave as it is.
 
     `doom` becomes the `failure` if no step fails first. `halted` is whether there is either, or a cancellation.
+    Each new lane starts with `memo`.
     """
 
     plan: AnyPlan
@@ -86,6 +87,7 @@ class Run:
     abandoned: bool = False
     doom: Trouble | None = None
     failure: Trouble | None = None
+    memo: Memo = BLANK
     unwind: Unwind = field(factory=Unwind)
     checked_by_hand: frozenset[int] = frozenset()
     undone_by_hand: frozenset[int] = frozenset()

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from attrs import evolve
+
 from backout_core.cache import CacheMode
 from backout_core.context_map import EMPTY
 from backout_core.declarations import Scope
 from backout_core.effects import Call, Stop, new_call
 from backout_core.errors import StepTimeoutError, is_abort
 from backout_core.events import RollbackFinished, TryFailed, TryStarted, UnwindStarted
-from backout_core.lane import BLANK, Lane, Memo, new_lane
+from backout_core.lane import BLANK, Lane, new_lane
 from backout_core.machine import retrying
 from backout_core.machine.facts import Detached, Facts, Settled, SlotChanged, Undone, new_undone
 from backout_core.machine.retrying import Side, last_error
@@ -36,7 +38,7 @@ def begin(turn: Turn, failure: Trouble, scope: Scope) -> None:
         undo = [step for step in undo if step.address not in by_hand]
         left = tuple(step for step in left if str(step) not in by_hand)
     chores = _with_evictions(undos) if turn.run.plan.slots and turn.run.settings.write_cache else undos
-    unwind = Unwind(tuple(chores), left, len(facts.of(Undone)), Memo(run_error=failure.error))
+    unwind = Unwind(tuple(chores), left, len(facts.of(Undone)), evolve(turn.run.memo, run_error=failure.error))
     turn.change(stage="unwinding", failure=failure, halted=True, unwind=unwind)
     turn.cursor = 0
     if turn.run.settings.observed:
@@ -128,9 +130,9 @@ def _warn_of_surviving_entries(turn: Turn) -> None:
     if not turn.run.plan.slots:
         return
     plan = turn.run.plan
-    filled = {
-        name: slot.entry is not None or _may_be_filled(slot, plan.snapshot.mode) for name, slot in plan.slots.items()
-    }
+    # A plan made for a run that writes may be given to one that does not, which reads only what it counts on.
+    mode = "off" if plan.snapshot.mode == "on" and not turn.run.settings.write_cache else plan.snapshot.mode
+    filled = {name: slot.entry is not None or _may_be_filled(slot, mode) for name, slot in plan.slots.items()}
     filled |= {fact.subject.address: fact.filled for fact in Facts(turn.history).of(SlotChanged)}
     # An owed undo counts too: it is to be done later, and may be half done already.
     for step in (chore.step for chore in turn.run.unwind.chores if isinstance(chore, Settled)):

@@ -10,15 +10,16 @@ from backout.caching.shapes import guarded, unguarded
 from backout.caching.snapshot import snapshot_of
 from backout.calls.calling import Caller
 from backout_core.cache import WRITING_MODES, CacheEntry
-from backout_core.cache_rules import cache_fault, foreign_entry, reachable_slot
+from backout_core.cache_rules import cache_fault, foreign_entry, is_for_this_run, key_to_write, reachable_slot
 from backout_core.contexts import CacheAccess
 from backout_core.errors import is_abort
-from backout_core.planned import PlannedStep, Slot
+from backout_core.lane import Lane
+from backout_core.planned import Slot
 
 
 class SlotAccess(CacheAccess):
-    def __init__(self, caller: Caller, step: PlannedStep) -> None:
-        self._caller, self._step = caller, step
+    def __init__(self, caller: Caller, lane: Lane) -> None:
+        self._caller, self._step, self._keys = caller, lane.subject, lane.memo.cache_keys
 
     def read(self, slot: str) -> Any:
         entry = self._entry(slot)
@@ -32,12 +33,12 @@ class SlotAccess(CacheAccess):
         target = self._slot(slot)
         if self._caller.options.cache in WRITING_MODES:
             with self._faults_as_warnings(target, "write"):
-                # The old entry gives the key: without it, a keyed slot would never hit again.
-                old = checked_entry(target.cache.store.read(target.name)) if keep_age or target.cache.key else None
-                if old is None or foreign_entry(target, old):
-                    write_entry(target, unguarded(value), None)
+                key = key_to_write(target, self._keys)
+                old = checked_entry(target.cache.store.read(target.name)) if keep_age else None
+                if old is None or foreign_entry(target, old) or not is_for_this_run(target, old, self._keys):
+                    write_entry(target, unguarded(value), key)
                 else:
-                    write_entry(target, unguarded(value), old.key, old.saved_at if keep_age else None)
+                    write_entry(target, unguarded(value), key, old.saved_at)
 
     def clear(self, slot: str) -> None:
         target = self._slot(slot)
@@ -53,7 +54,11 @@ class SlotAccess(CacheAccess):
         snapshot = snapshot_of([slot], self._caller.options.cache)
         for warning in snapshot.warnings:
             self._caller.warn(warning)
-        return snapshot.entries.get(slot.name)
+        entry = snapshot.entries.get(slot.name)
+        with self._faults_as_warnings(slot, "compare the key of"):
+            if entry is not None and is_for_this_run(slot, entry, self._keys):
+                return entry
+        return None
 
     @contextmanager
     def _faults_as_warnings(self, slot: Slot, doing: str) -> Iterator[None]:

@@ -1,13 +1,13 @@
 """Reading a script's cache slots, once, for the planner."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from attrs import evolve
 
 from backout.caching.entries import checked_entry, restored
 from backout_core import checks
-from backout_core.cache import CACHE_MODES, READING_MODES, CacheEntry, CacheMode, CacheSnapshot, CacheStore
+from backout_core.cache import CACHE_MODES, READING_MODES, CacheEntry, CacheMode, CacheSnapshot
 from backout_core.cache_rules import cache_fault, foreign_entry, has_expired
 from backout_core.errors import SchemaValidationError, StalePlanError, UsageError, is_abort
 from backout_core.notices import Notice
@@ -26,7 +26,7 @@ def read_cache(script: AnyScript, mode: CacheMode = "on") -> CacheSnapshot:
 def snapshot_of(slots: Iterable[Slot], mode: CacheMode) -> CacheSnapshot:
     entries: dict[str, CacheEntry] = {}
     warnings: list[Notice] = []
-    whole_stores: dict[CacheStore, Mapping[str, CacheEntry]] = {}
+    whole_stores: dict[Hashable, Mapping[str, CacheEntry]] = {}
     for slot in slots if mode in READING_MODES else ():
         try:
             entry = _read(slot, whole_stores)
@@ -56,14 +56,15 @@ def confirmed(plan: AnyPlan, mode: CacheMode) -> CacheSnapshot:
     return evolve(plan.snapshot, entries=fresh)
 
 
-def _read(slot: Slot, whole_stores: dict[CacheStore, Mapping[str, CacheEntry]]) -> CacheEntry | None:
+def _read(slot: Slot, whole_stores: dict[Hashable, Mapping[str, CacheEntry]]) -> CacheEntry | None:
     store = slot.cache.store
     if not hasattr(store, "read_all"):
         return checked_entry(store.read(slot.name))
-    if store not in whole_stores:
-        whole_stores[store] = {}  # If it fails, that is one warning and not one a slot.
-        whole_stores[store] = store.read_all()
-    return checked_entry(whole_stores[store].get(slot.name))
+    identity = store if isinstance(store, Hashable) else id(store)
+    if identity not in whole_stores:
+        whole_stores[identity] = {}  # If it fails, that is one warning and not one a slot.
+        whole_stores[identity] = store.read_all()
+    return checked_entry(whole_stores[identity].get(slot.name))
 
 
 def _same(planned: CacheEntry, fresh: CacheEntry | None) -> bool:

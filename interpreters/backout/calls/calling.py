@@ -83,4 +83,4 @@ def _bound(call: Call, context: CallContext) -> tuple[Function, tuple[Any, ...]]
         return call.function, (lane.subject.slot.name,)
     from backout.caching.entries import write_entry
 
-    return write_entry, (lane.subject.slot, lane.value, lane.memo.cache_key)
+    return write_entry, (lane.subject.slot, lane.value, lane.memo.cache_keys.get(lane.subject.slot.name))

@@ -115,7 +115,7 @@ class Work(CallContext, contexts.WorkContext[Any, Any, Any]):
     def cache(self) -> contexts.CacheAccess:
         from backout.caching.access import SlotAccess
 
-        return SlotAccess(self._caller, self._call.lane.subject)
+        return SlotAccess(self._caller, self._call.lane)
 
     def run_command(
         self,

@@ -20,13 +20,14 @@ class Budget:
         if spec.rollback is not None:
             kept = [packed(ctx[key]) for key in spec.rollback_keys if key in ctx]
             own = output if len(kept) < len(spec.rollback_keys) else None
-            self._undo_bytes += size_of([request["common"], request["input"], kept, output, own]) + limits.UNDO_BYTES
+            given = [request["common"], request["input"], request.get("keys"), kept, output, own]
+            self._undo_bytes += size_of(given) + limits.UNDO_BYTES
             self._undo_events += limits.UNDO_EVENTS
 
     def objection(self, call: Call, request: Request, size: int) -> TemporalError | None:
         """Why the run should not go forward with this call."""
         if size > limits.CONTEXT:
-            given = size_of([request["common"], request.get("input"), request.get("ctx")])
+            given = size_of([request["common"], request.get("input"), request.get("ctx"), request.get("keys")])
             if given > limits.CONTEXT:
                 return TemporalError(
                     f'the input and context for "{call.subject.address}" take {given:,} bytes, and Temporal leaves '

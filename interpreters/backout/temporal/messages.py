@@ -60,6 +60,7 @@ class Request(TypedDict):
     ctx: NotRequired[Packed]
     value: NotRequired[Packed]
     key: NotRequired[Packed]
+    keys: NotRequired[Packed]
     saved_at: NotRequired[float]
     error: NotRequired[Packed]
     timeout: NotRequired[float]

@@ -10,6 +10,7 @@ from backout.temporal.exceptions import pack_error, rebuilt
 from backout.temporal.messages import Common, PackedStop, Request
 from backout.temporal.values import Sealer, packed
 from backout_core.cache import CacheEntry
+from backout_core.cache_rules import is_reachable
 from backout_core.context_map import context_of
 from backout_core.effects import GUARD_ROLES, TRY_ROLES, Call, Stop
 from backout_core.lane import Lane, Memo
@@ -18,6 +19,7 @@ from backout_core.outcomes import Overdue
 from backout_core.plan import AnyPlan
 
 _WITH_CONTEXT = TRY_ROLES | GUARD_ROLES | {"cleanup", "rollback"}
+_WITH_CACHE_KEYS = TRY_ROLES | {"cleanup", "rollback", "store"}
 
 
 def activity_name(call: Call) -> str:
@@ -33,9 +35,9 @@ def request_for(call: Call, position: int, common: Common, state: State) -> Requ
         request["input"], request["ctx"] = packed(lane.input), packed(lane.ctx)
     if role in ("rollback", "parse", "store"):
         request["value"] = packed(lane.value)
-    if role == "store":
-        request["key"] = packed(lane.memo.cache_key)
-    elif role in ("key", "stale") and (entry := lane.subject.slot.entry) is not None:
+    if role in _WITH_CACHE_KEYS and (keys := _reachable_keys(call, state.run.plan)):
+        request["keys"] = packed(keys)
+    if role in ("key", "stale") and (entry := lane.subject.slot.entry) is not None:
         request["key"], request["saved_at"] = packed(entry.key), entry.saved_at
         if role == "stale":
             request["value"] = packed(entry.value)
@@ -45,6 +47,14 @@ def request_for(call: Call, position: int, common: Common, state: State) -> Requ
     if call.timeout is not None:
         request["timeout"], request["stops"] = call.timeout, list(stops_if_overdue(state, call))
     return request
+
+
+def _reachable_keys(call: Call, plan: AnyPlan) -> dict[str, object]:
+    """Those of later slots are left out, so that a rollback is sent no more than its handler was."""
+    keys = call.lane.memo.cache_keys.copy()
+    if call.role == "store":
+        return {name: key for name, key in keys.items() if name == call.subject.address}
+    return {name: key for name, key in keys.items() if is_reachable(plan.slots[name], call.lane.subject)}
 
 
 def stops_if_overdue(state: State, call: Call) -> Iterator[PackedStop]:
@@ -72,5 +82,6 @@ def call_from(request: Request, plan: AnyPlan, sealer: Sealer) -> Call:
     error = rebuilt(request["error"], sealer) if "error" in request else None
     input = sealer.open(request.get("input"), f"the input {whose}")
     ctx = context_of(sealer.open(request.get("ctx"), f"the context {whose}") or {})
-    memo = Memo(cache_key=key, error=error, run_error=error)
+    keys = context_of(sealer.open(request.get("keys"), f"the cache keys {whose}") or {})
+    memo = Memo(cache_keys=keys, error=error, run_error=error)
     return Call(role, Lane(subject, input, ctx, request["attempt"], 0.0, value, memo))

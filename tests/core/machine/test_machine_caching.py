@@ -1,6 +1,7 @@
 import pytest
 
-from backout_core.errors import ScriptAbortedError
+from backout_core.cache_rules import is_for_this_run, key_to_write
+from backout_core.errors import ScriptAbortedError, UsageError
 from backout_core.lane import BLANK
 from backout_core.notices import Notice
 from backout_core.results import LeftStep
@@ -70,11 +71,13 @@ def test_when_is_asked_first_then_the_key_then_stale(stale, status):
 def test_under_another_key_the_step_runs_and_is_stored_under_its_own(entries):
     run = Driven(script(step("a", cache=cache(key=never, stale=never))), entries=entries)
     assert (run.returns("key a", "production"), run.returns("handler a")) == (["handler a"], ["store a"])
-    assert (run["store a"].lane.memo.cache_key, run.finish(), run.warnings) == ("production", [], [])
+    assert (run["store a"].lane.memo.cache_keys, run.finish(), run.warnings) == ({"Main::a": "production"}, [], [])
 
 
 def test_a_run_that_does_not_write_asks_no_needless_key_and_neither_stores_nor_evicts():
-    run = Driven(script(step("a", cache=cache(key=never, evict_on_rollback=True)), "b"), write_cache=False)
+    run = Driven(
+        script(step("a", cache=cache(key=never, evict_on_rollback=True)), "b"), mode="read-only", write_cache=False
+    )
     assert run.effects + run.returns("handler a") == ["handler a", "handler b"]
     assert (run.raises("handler b"), run.finish(), run.warnings) == (["rollback a"], [], [])
 
@@ -210,3 +213,29 @@ def test_the_warnings_of_the_snapshot_are_the_runs_too():
     notice = Notice("cache-fault", "could not read", "fix it")
     run = Driven(script("a"), warnings=(notice,))
     assert (run.events[1], run.past("a").result.warnings) == ("warned cache-fault", (notice,))
+
+
+def test_later_steps_and_undos_know_the_keys_of_this_run():
+    run = Driven(script(step("a", cache=cache(key=never)), step("b", cache=cache(key=never)), "c"))
+    for name in "ab":
+        run.returns(f"key {name}", name.upper())
+        run.past(name).returns(f"store {name}")
+    run.raises("handler c")
+    assert run["handler c"].lane.memo.cache_keys == {"Main::a": "A", "Main::b": "B"}
+    assert run["rollback b"].lane.memo.cache_keys == {"Main::a": "A", "Main::b": "B"}
+
+
+def test_a_step_uses_a_keyed_slot_only_under_the_key_of_this_run():
+    keyed, plain = Driven(script(step("a", cache=cache(key=never)), step("b", cache=cache()))).plan.slots.values()
+    known = {"Main::a": "k"}
+    assert is_for_this_run(keyed, entry(1, "k"), known) and is_for_this_run(plain, entry(1), {})
+    assert not is_for_this_run(keyed, entry(1, "other"), known) and not is_for_this_run(keyed, entry(1), {})
+    assert (key_to_write(keyed, known), key_to_write(plain, known)) == ("k", None)
+    with pytest.raises(UsageError, match=r"^this run has no key for it, as when its step was skipped$"):
+        key_to_write(keyed, {})
+
+
+def test_a_plan_given_to_a_run_that_cannot_evict_warns_of_the_entry_it_did_not_read():
+    run = Driven(script(step("a", cache=EVICTED), "b"), write_cache=False)
+    assert run.past("a").raises("handler b") + run.finish() == ["rollback a"]
+    assert run.warnings == [outlived("Main::a", "Main::a")]

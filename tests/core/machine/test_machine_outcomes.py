@@ -1,7 +1,9 @@
 from datetime import timedelta
+from types import MappingProxyType
 
 import pytest
 from attrs import evolve
+from returns.future import Future
 from returns.io import IOFailure, IOSuccess
 from returns.maybe import Some
 from returns.result import Failure, Success
@@ -10,7 +12,7 @@ from backout_core.errors import StepFailure, UsageError
 from backout_core.outcomes import Answered, raised, returned
 from backout_core.step import Unchanged
 from backout_core.unknown import Unknown
-from driven import BOOM, Driven, script
+from driven import BOOM, Driven, script, step
 
 
 def call_of(role):
@@ -71,14 +73,24 @@ def test_an_answer_whose_truth_cannot_be_asked_counts_as_raising():
     assert returned(call, Ambiguous(), 1.0) == Answered(call, Failure(BOOM), 1.0)
 
 
-@pytest.mark.parametrize("wrapper", [Success, Unchanged, lambda each: [1, each], lambda each: (each,)])
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        Success,
+        Unchanged,
+        lambda each: [1, each],
+        lambda each: (each,),
+        lambda each: {"n": 1, "k": each},
+        lambda each: {"k": [{each}]},
+    ],
+)
 def test_a_wrapped_coroutine_is_never_taken_for_a_finished_result(wrapper):
     async def work(): ...
 
     coroutine = work()
     coroutine.close()
     assert refusal("handler", wrapper(coroutine)) == (
-        'the handler of "Main::a" returned a coroutine inside a list or a wrapper, so its code never ran; '
+        'the handler of "Main::a" returned a coroutine inside a container, so its code never ran; '
         "await it in an async function"
     )
 
@@ -88,6 +100,66 @@ def test_a_rollback_that_returns_a_generator_has_undone_nothing(lazy):
     assert refusal("rollback", lazy) == (
         'the rollback of "Main::a" returned a generator, so its code never ran; use a loop or a list'
     )
+
+
+def test_a_future_of_returns_is_as_lazy_as_a_coroutine():
+    async def work(): ...
+
+    coroutine = work()
+    coroutine.close()
+    assert "its code never ran" in refusal("handler", [Future(coroutine)])
+
+
+@pytest.mark.parametrize("provides", [None, False, "rows"])
+def test_a_generator_is_an_output_only_under_a_key(provides):
+    rows = (each for each in "x")
+    result = returned(Driven(script(step("a", provides=provides)))["handler a"], rows, 1.0).result
+    if provides:
+        assert result == Success(rows)
+    else:
+        assert str(result.failure()).startswith('the handler of "Main::a" returned a generator')
+
+
+def test_the_search_of_an_output_ends_at_a_cycle_and_at_a_fixed_depth():
+    cycle, too_deep = [], [[[[map(str, "x")]]]]
+    cycle += [cycle] * 1000
+    assert returned(call_of("handler"), cycle, 1.0).result.unwrap() is cycle
+    assert returned(call_of("rollback"), too_deep, 1.0).result == Success(None)
+    assert "generator" in refusal("rollback", too_deep[0])
+
+
+class Awaited:
+    def __await__(self):
+        yield
+
+
+class Task(Awaited):
+    def __init__(self, over):
+        self.done = lambda: over
+
+
+@pytest.mark.parametrize("pending", [Awaited(), Task(over=False)])
+def test_a_step_may_hand_on_a_running_task_but_an_undo_may_not_leave_one(pending):
+    assert returned(call_of("handler"), [pending], 1.0).result == Success([pending])
+    assert refusal("rollback", [Task(over=True), pending]) == (
+        'the rollback of "Main::a" returned an unfinished awaitable inside a container; await it in an async function'
+    )
+    assert returned(call_of("rollback"), [Task(over=True)], 1.0).result == Success(None)
+
+
+@pytest.mark.parametrize("role", ["rollback", "cleanup"])
+def test_an_undo_that_collects_its_results_has_failed_if_one_has(role):
+    assert returned(call_of(role), [Success(1), {"b": IOFailure(BOOM)}], 1.0).result == Failure(BOOM)
+    assert returned(call_of(role), [Success(1)], 1.0).result == Success(None)
+
+
+def test_a_cache_key_is_copied_unless_its_copy_would_differ():
+    unique, uncopyable = object(), (each for each in "x")
+    key = {"list": [{1}], "tuple": ([], unique, uncopyable)}
+    taken = returned(call_of("key"), MappingProxyType(key), 1.0).result.unwrap()
+    key["list"][0].add(2)
+    key["tuple"][0].append(2)
+    assert taken == {"list": [{1}], "tuple": ([], unique, uncopyable)}
 
 
 def test_a_delay_that_is_no_duration_is_refused():

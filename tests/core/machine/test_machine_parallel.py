@@ -1,3 +1,4 @@
+from backout_core.machine.ending import loose_ends
 from backout_core.retry import Retry
 from driven import BOOM, OTHER, Driven, cache, never, phase, script, step
 
@@ -73,3 +74,10 @@ def test_a_fault_is_placed_at_the_first_running_sibling():
     run.fault()
     run.finish()
     assert run.verdict == "failed at P::b: OSError: other"
+
+
+def test_a_siblings_failure_is_a_loose_end_for_whoever_gets_only_the_first_error():
+    run = Driven(script(phase("P", parallel=True), "a", "b"), width=2)
+    run.raises("handler a")
+    run.raises("handler b", OTHER)
+    assert loose_ends(run.result) == ['"P::b" failed too: OSError: other']

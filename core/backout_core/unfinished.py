@@ -1,0 +1,43 @@
+"""Finding work that a callable handed back instead of doing, which must not pass for done."""
+
+from collections.abc import Awaitable, Iterable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
+
+from returns.primitives.container import BaseContainer
+
+# Values of these types hold no work, so most outputs need no search.
+PLAIN = frozenset({str, int, float, bool, bytes, type(None)})
+_LAZY_ITERATORS = (GeneratorType, AsyncGeneratorType, map, filter)
+_DEPTH = 3
+
+
+def parts_of(value: object) -> list[object]:
+    """The value, and what its built-in containers hold, a few levels down. Plain values are left out."""
+    found: dict[int, object] = {}
+    level: Iterable[object] = [value]
+    for _ in range(_DEPTH + 1):
+        fresh = {id(part): part for part in level if type(part) not in PLAIN and id(part) not in found}
+        found |= fresh
+        level = (item for part in fresh.values() for item in _items(part))
+    return list(found.values())
+
+
+def _items(part: object) -> Iterable[object]:
+    if isinstance(part, dict):
+        return [*dict.values(part)]
+    return [*part] if isinstance(part, list | tuple | set | frozenset) else ()
+
+
+def never_began(part: object) -> bool:
+    """A coroutine, or a future of `returns`: neither runs until it is awaited."""
+    return isinstance(part, CoroutineType) or (isinstance(part, BaseContainer) and isinstance(part, Awaitable))
+
+
+def is_pending(part: Any) -> bool:
+    """An awaitable that is not known to be done, such as a task."""
+    return isinstance(part, Awaitable) and not getattr(part, "done", bool)()
+
+
+def is_lazy(part: object) -> bool:
+    return isinstance(part, _LAZY_ITERATORS)
