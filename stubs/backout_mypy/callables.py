@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mypy.erasetype import erase_typevars
-from mypy.nodes import ARG_POS, ConditionalExpr, Expression, IndexExpr, LambdaExpr, MemberExpr, StrExpr
+from mypy.nodes import ARG_POS, ConditionalExpr, Expression, IndexExpr, LambdaExpr, MemberExpr, RefExpr, StrExpr
 from mypy.server.subexpr import get_subexpressions
 from mypy.subtypes import find_member, is_subtype
 from mypy.types import CallableType, ErasedType, FunctionLike, Instance, NoneType, Type, UnionType, get_proper_type
@@ -133,5 +133,7 @@ def _choices(argument: Expression) -> Iterator[Expression]:
 def note_flags(call: Call, argument: Expression) -> None:
     for part in get_subexpressions(argument):
         match part:
-            case IndexExpr(base=MemberExpr(name="flags"), index=StrExpr(value=flag)):
+            case IndexExpr(base=MemberExpr(name="flags"), index=StrExpr() | RefExpr() as index) if (
+                flag := call.checker.string(index)
+            ):
                 call.flags_read.add(flag)

@@ -88,6 +88,10 @@ class Checker:
         is_tracked = isinstance(variable, NameExpr | MemberExpr) and literal_hash(variable) is not None
         return self._mypy.binder.get(variable) if is_tracked else None
 
+    def checked_type(self, expression: Expression) -> Type | None:
+        """The type that mypy found for an expression, if it has been through it."""
+        return self._mypy.lookup_type(expression) if self._mypy.has_type(expression) else None
+
     def fail(self, message: str, code: ErrorCode, where: Context) -> None:
         if not self.deferred:
             self._mypy.fail(message, where, code=code)

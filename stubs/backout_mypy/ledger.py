@@ -6,13 +6,12 @@ the ledger, which it does not: starting a phase or reserving a key never stops a
 
 from dataclasses import replace
 
-from mypy.nodes import Expression
 from mypy.subtypes import is_subtype
 from mypy.typeops import make_simplified_union
 from mypy.types import AnyType, Instance, NoneType, Type, get_proper_type
 
 from backout_mypy import names
-from backout_mypy.checker import Checker, alternatives, anything, as_base
+from backout_mypy.checker import Checker, anything, as_base
 from backout_mypy.keys import UNKNOWN, Keys
 from backout_mypy.needs import unmet_keys
 from backout_mypy.state import Phase, ScriptState
@@ -40,13 +39,8 @@ def state_of(checker: Checker, script: Type) -> ScriptState | None:
     return annotated(checker, seen.args[0], ctx, flags)
 
 
-def last_assigned(checker: Checker, variable: Expression, narrowed: Type) -> Type:
-    """The script that a variable was last given. Narrowing blends it with the variable's first, ledger and all."""
-    scripts = alternatives(checker.assigned(variable) or narrowed)
-    if not all(map(_seen, scripts)):
-        return narrowed
-    unchecked = [script for script in scripts if state_of(checker, script) is None]
-    return scripts[0] if len(scripts) == 1 else next(iter(unchecked), narrowed)
+def is_script_or_plan(script: Type) -> bool:
+    return _seen(script) is not None
 
 
 def has_ledger(script: Type) -> bool:
@@ -66,7 +60,16 @@ def or_raw(checker: Checker, input: Type) -> Type:
 
 def script_type(checker: Checker, like: Instance, state: ScriptState) -> Instance:
     """The type of a script in this state, of the same class as `like`."""
-    ctx, flags = _context_type(checker, state), checker.type_of(state.flags)
+    return _typed(checker, like, state, _context_type(checker, state))
+
+
+def exact_script_type(checker: Checker, like: Instance, state: ScriptState) -> Instance:
+    """The same, whatever the surroundings expect."""
+    return _typed(checker, like, state, checker.type_of(state.final))
+
+
+def _typed(checker: Checker, like: Instance, state: ScriptState, ctx: Type) -> Instance:
+    flags = checker.type_of(state.flags)
     script = checker.instance(names.SCRIPT, state.input, ctx, flags, ledger_type(checker, state))
     if _is_subclass(like):
         return with_attributes(like, {_CHAIN: script})

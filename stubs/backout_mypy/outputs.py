@@ -52,8 +52,14 @@ def outputs_of(checker: Checker, returned: list[Returned], *, unwrap: bool = Tru
     return [
         Returned(inner, item.where, item.computed_key)
         for item in returned
-        for inner in _opened(checker, item.type, unwrap, ())
+        for inner in _opened(checker, item.type, _FAILURES if unwrap else (), ())
     ]
+
+
+def outputs_to_undo(checker: Checker, returned: list[Returned]) -> list[Returned]:
+    """A rollback is never given what came as `Unchanged`."""
+    ends = (*_FAILURES, names.UNCHANGED)
+    return [replace(item, type=inner) for item in returned for inner in _opened(checker, item.type, ends, ())]
 
 
 def output_type(checker: Checker, outputs: list[Returned]) -> Type:
@@ -95,15 +101,16 @@ def _merged(call: Call, role: str, output: Returned) -> Keys:
     return UNKNOWN
 
 
-def _opened(checker: Checker, outer: Type, unwrap: bool, around: tuple[Type, ...]) -> Iterator[ProperType]:
+def _opened(checker: Checker, outer: Type, ends: tuple[str, ...], around: tuple[Type, ...]) -> Iterator[ProperType]:
+    """`ends` are the wrappers that leave nothing. With none given, only awaitables are opened."""
     for item in alternatives(outer):
         if isinstance(item, UninhabitedType) or item in around:
             continue
-        if unwrap and any(as_base(item, failure) for failure in _FAILURES):
+        if any(as_base(item, end) for end in ends):
             continue
-        wrapper = next(filter(None, (as_base(item, name) for name in _WRAPPERS)), None) if unwrap else None
+        wrapper = next(filter(None, (as_base(item, name) for name in _WRAPPERS)), None) if ends else None
         inner = checker.awaited(item) if wrapper is None else wrapper.args[0]
         if inner is None:
             yield item
         else:
-            yield from _opened(checker, inner, unwrap, (*around, item))
+            yield from _opened(checker, inner, ends, (*around, item))

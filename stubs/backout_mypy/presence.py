@@ -8,13 +8,11 @@ from mypy.nodes import Expression, Node, Statement
 from mypy.server.subexpr import get_subexpressions
 
 from backout_mypy.checker import Checker
-from backout_mypy.syntax import blocks
+from backout_mypy.syntax import blocks, exits
 
 Test = tuple[Expression, Expression]  # A mapping, and a key that is in it.
 
 _CATCH_KEY_ERROR = {"builtins.KeyError", "builtins.LookupError"}
-_EXITS = (nodes.ReturnStmt, nodes.RaiseStmt, nodes.ContinueStmt, nodes.BreakStmt)
-_EXITING_CALLS = {"sys.exit", "os._exit", "builtins.exit", "builtins.quit"}
 
 
 def is_checked(checker: Checker, read: nodes.IndexExpr, key: str) -> bool:
@@ -28,12 +26,12 @@ def is_checked(checker: Checker, read: nodes.IndexExpr, key: str) -> bool:
     )
 
 
-def keys_checked_by(checker: Checker, guard: Expression | None) -> frozenset[str]:
-    """The keys that are in the context whenever a `when` lambda is true."""
+def keys_checked_by(checker: Checker, guard: Expression | None, outcome: bool = True) -> frozenset[str]:
+    """The keys that are in the context whenever a `when` or `condition` lambda has this outcome."""
     if not isinstance(guard, nodes.LambdaExpr) or not guard.arguments:
         return frozenset()
     keys = set()
-    for mapping, tested in _shown_by(guard.expr(), True):
+    for mapping, tested in _shown_by(guard.expr(), outcome):
         match mapping:
             case nodes.MemberExpr(name="ctx", expr=nodes.NameExpr(node=owner)) if owner is guard.arguments[0].variable:
                 keys.add(checker.string(tested))
@@ -53,7 +51,9 @@ def _shown_by(condition: Expression, outcome: bool) -> Iterator[Test]:
             against_none = isinstance(right, nodes.NameExpr) and right.fullname == "builtins.None"
             if operator == ("in" if outcome else "not in"):
                 yield right, left
-            elif against_none and operator in (("is not", "!=") if outcome else ("is", "==")):
+            elif (against_none or isinstance(right, nodes.StrExpr | nodes.IntExpr)) and operator in (
+                ("is not", "!=") if outcome == against_none else ("is", "==")
+            ):
                 yield from _shown_by(left, True) if isinstance(left, nodes.CallExpr | nodes.AssignmentExpr) else ()
         case nodes.CallExpr(callee=nodes.MemberExpr(name="get", expr=mapping), args=[key]) if outcome:
             yield mapping, key
@@ -67,9 +67,9 @@ def _before_in_block(block: Sequence[Statement], read: nodes.IndexExpr) -> Itera
         if isinstance(statement, nodes.AssertStmt):
             yield from _shown_by(statement.expr, True)
         elif isinstance(statement, nodes.IfStmt):
-            if _exits(statement.body[0]):
+            if exits(statement.body[0]):
                 yield from _shown_by(statement.expr[0], False)
-            elif _exits(statement.else_body):
+            elif exits(statement.else_body):
                 yield from _shown_by(statement.expr[0], True)
 
 
@@ -104,16 +104,6 @@ def _before_in_expression(expression: Expression, read: nodes.IndexExpr) -> Iter
                         return
                     if part is not sequence:
                         yield from _shown_by(part, True)
-
-
-def _exits(block: nodes.Block | None) -> bool:
-    match block.body[-1] if block is not None and block.body else None:
-        case nodes.ExpressionStmt(expr=nodes.CallExpr(callee=nodes.RefExpr(fullname=called))):
-            return called in _EXITING_CALLS
-        case nodes.IfStmt(body=[body], else_body=otherwise):
-            return _exits(body) and _exits(otherwise)
-        case last:
-            return isinstance(last, _EXITS)
 
 
 def _catches_key_error(caught: Expression | None) -> bool:

@@ -6,8 +6,12 @@ from functools import lru_cache
 from mypy import nodes
 from mypy.nodes import Block, CallExpr, Expression, FuncItem, IndexExpr, MemberExpr, MypyFile, NameExpr, Statement
 from mypy.server.subexpr import get_subexpressions
+from mypy.types import CallableType, Type
 
 from backout_mypy.checker import Checker
+
+_EXITS = (nodes.ReturnStmt, nodes.RaiseStmt, nodes.ContinueStmt, nodes.BreakStmt)
+_EXITING_CALLS = {"sys.exit", "os._exit", "builtins.exit", "builtins.quit"}
 
 
 def parent_of(checker: Checker, child: Expression) -> Expression | None:
@@ -24,7 +28,7 @@ def parent_of(checker: Checker, child: Expression) -> Expression | None:
 def subscripts_through_alias(checker: Checker, value: Expression) -> list[IndexExpr]:
     """After `ctx = value`, each `ctx[...]`."""
     scope = checker.scopes[-1]
-    for statement in _statements(scope.defs if isinstance(scope, MypyFile) else scope.body.body):
+    for statement in statements(scope.defs if isinstance(scope, MypyFile) else scope.body.body):
         match statement:
             case nodes.AssignmentStmt(lvalues=[NameExpr(node=alias)]) if statement.rvalue is value:
                 subscripts = [part for part in get_subexpressions(scope) if isinstance(part, IndexExpr)]
@@ -32,11 +36,20 @@ def subscripts_through_alias(checker: Checker, value: Expression) -> list[IndexE
     return []
 
 
-def _statements(body: Sequence[Statement]) -> Iterator[Statement]:
+def return_annotation(checker: Checker, value: Expression) -> Type | None:
+    """The function's declared result, if the value is returned. After an error mypy tries again without it."""
+    scope = checker.scopes[-1]
+    if not (isinstance(scope, nodes.FuncDef) and isinstance(scope.type, CallableType)):
+        return None
+    returned = (each.expr for each in statements(scope.body.body) if isinstance(each, nodes.ReturnStmt))
+    return scope.type.ret_type if value in returned else None
+
+
+def statements(body: Sequence[Statement]) -> Iterator[Statement]:
     for statement in body:
         yield statement
         for block in blocks(statement):
-            yield from _statements(block.body)
+            yield from statements(block.body)
 
 
 def blocks(statement: Statement) -> list[Block]:
@@ -56,6 +69,17 @@ def blocks(statement: Statement) -> list[Block]:
         case nodes.ClassDef():
             inside = [statement.defs]
     return [block for block in inside if block is not None]
+
+
+def exits(block: Block | None, by: tuple[type[Statement], ...] = _EXITS) -> bool:
+    """Whether a block never runs on into the code after it."""
+    match block.body[-1] if block is not None and block.body else None:
+        case nodes.ExpressionStmt(expr=CallExpr(callee=nodes.RefExpr(fullname=called))):
+            return called in _EXITING_CALLS
+        case nodes.IfStmt(body=[body], else_body=otherwise):
+            return exits(body, by) and exits(otherwise, by)
+        case last:
+            return isinstance(last, by)
 
 
 @lru_cache(maxsize=16)

@@ -1,10 +1,13 @@
 """`add_branch`."""
 
+from dataclasses import replace
+
 from backout_mypy import codes
 from backout_mypy.call import Call
 from backout_mypy.callables import bind, results
 from backout_mypy.keys import UNKNOWN, Keys, either
 from backout_mypy.outputs import keys_given, outputs_of
+from backout_mypy.presence import keys_checked_by
 from backout_mypy.state import Effect, ScriptState
 from backout_mypy.view import View
 from backout_mypy.wording import listed
@@ -13,7 +16,10 @@ from backout_mypy.wording import listed
 def add_branch(call: Call, state: ScriptState) -> ScriptState:
     view = View.of(state, call.title, "condition")
     bind(call, view)
-    arms = {role: outputs_of(call.checker, results(call, view.for_role(role))) for role in ("on_true", "on_false")}
+    arms = {}
+    for role, outcome in (("on_true", True), ("on_false", False)):
+        ctx = view.ctx.surely(keys_checked_by(call.checker, call.argument("condition"), outcome))
+        arms[role] = outputs_of(call.checker, results(call, replace(view, role=role, ctx=ctx)))
     # An arm that can only fail has no shape.
     shapes = [keys_given(call, role, outputs) for role, outputs in arms.items() if outputs]
     if len(shapes) == 2 and _differ(*shapes):

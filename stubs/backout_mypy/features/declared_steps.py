@@ -14,8 +14,9 @@ from backout_mypy.features.scripts import names_second_argument
 from backout_mypy.features.steps import CheckedStep, check_cleans, check_step, unknown_rollback_key
 from backout_mypy.keys import Keys, either
 from backout_mypy.needs import fits, mismatch, unmet_flags, unmet_keys
+from backout_mypy.presence import keys_checked_by
 from backout_mypy.state import Effect, ScriptState
-from backout_mypy.syntax import parent_of
+from backout_mypy.syntax import parent_of, return_annotation
 from backout_mypy.tags import tag_of, tagged
 from backout_mypy.view import View
 
@@ -31,11 +32,14 @@ def declare(hook: FunctionContext) -> Type:
     if call.refuse_unpacked():
         return step
     checked, needs = _check(call, step.args[0])
-    effect = replace(checked.effect, flags=_declared(call, ("handler", "when", "cleanup", "rollback"), 2))
+    read = Keys(dict.fromkeys(sorted(call.flags_read), checker.instance("builtins.object")))
+    effect = replace(checked.effect, flags=read.merged(_declared(call, ("handler", "when", "cleanup", "rollback"), 2)))
     gives = effect.gives.perhaps() if effect.conditional else effect.gives
     # The tag holds the needs. In the type they would make a list of different steps a `list[object]`.
-    annotated = as_base(checker.expected, names.STEP) is not None
-    shown_needs = step.args[1] if annotated else anything()
+    shown_needs = step.args[1] if as_base(checker.expected, names.STEP) else anything()
+    annotation = as_base(checker.expected or return_annotation(checker, call.node), names.STEP)
+    if annotation is not None and _written_needs(call) is None:
+        _check_annotation(call, needs, annotation)
     typed = step.copy_modified(args=[step.args[0], shown_needs, checker.type_of(gives)])
     return tagged(checker, typed, replace(effect, needs=needs))
 
@@ -86,7 +90,17 @@ def _check(call: Call, inferred_input: Type) -> tuple[CheckedStep, Keys]:
     input = _written_argument(call, 0) or inferred_input
     view = View(call.title, "handler", input, needs, source="the step's needs", remedy="declare it in Step[In, Needs]")
     checked = check_step(call, view, spare=spare)
+    tested = keys_checked_by(call.checker, call.given("when")).intersection(needs.types)
+    needs = replace(needs, optional=needs.optional | tested)
     return checked, spare.without(checked.effect.gives.types).perhaps().merged(needs)
+
+
+def _check_annotation(call: Call, needs: Keys, annotation: Instance) -> None:
+    """Whoever adds the step will see only the annotation's needs."""
+    input, promised, _ = annotation.args
+    view = View("", call.title, input, Keys.of(promised), source="its annotation's needs", remedy="add it there")
+    for message, code in unmet_keys(call.checker, view, needs):
+        call.checker.fail(message, code, call.node)
 
 
 def _checked_effect(call: Call, state: ScriptState, step: Type, where: Expression) -> Effect:

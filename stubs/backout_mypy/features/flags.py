@@ -46,7 +46,7 @@ def _implied(call: Call, default: Type) -> Type:
     """Without `type`, a flag is a string unless its default or its choices are numbers."""
     checker, choices = call.checker, call.given("choices")
     samples = [item for item in alternatives(default) if not isinstance(item, NoneType)]
-    if choices is not None and not samples:
+    if choices is not None:
         samples = alternatives(checker.element(checker.infer(choices), choices))
     if any(isinstance(sample, AnyType) for sample in samples):
         return anything()

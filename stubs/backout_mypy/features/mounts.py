@@ -12,10 +12,11 @@ from backout_mypy.checker import alternatives, anything, as_base
 from backout_mypy.displays import widened
 from backout_mypy.features.steps import reserved_message
 from backout_mypy.keys import UNKNOWN, Keys, either
-from backout_mypy.ledger import annotated, closed_phase, last_assigned, state_of
+from backout_mypy.ledger import annotated, closed_phase, state_of
 from backout_mypy.needs import fits, unmet_flags, unmet_keys
 from backout_mypy.outputs import Returned, outputs_of, returned_by
 from backout_mypy.state import ScriptState
+from backout_mypy.variables import last_assigned
 from backout_mypy.view import View
 from backout_mypy.wording import titled
 

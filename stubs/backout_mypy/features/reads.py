@@ -84,6 +84,9 @@ def _check_presence(checker: Checker, view: View, keys: Keys, subscript: IndexEx
         if key in keys.optional and not is_checked(checker, subscript, key):
             message = f'{view.speaker} reads "{key}", which may be absent; test for it with "in", or use .get("{key}")'
             checker.fail(message, codes.OPTIONAL_KEY, subscript)
+        inner, outer = get_proper_type(keys.types.get(key)), parent_of(checker, subscript)
+        if isinstance(inner, TypedDictType) and inner.is_anonymous() and isinstance(outer, IndexExpr):
+            _check_presence(checker, view, Keys.of(inner), outer)  # Such as the keys under a mount's `provides`.
 
 
 def _check_method(

@@ -9,9 +9,10 @@ from backout_mypy import codes, names
 from backout_mypy.checker import Checker, alternatives, as_base
 from backout_mypy.displays import as_display, exact_type, widened
 from backout_mypy.keys import UNKNOWN, either
-from backout_mypy.ledger import annotated, has_ledger, last_assigned, ledger_type, state_of
+from backout_mypy.ledger import annotated, has_ledger, ledger_type, state_of
 from backout_mypy.needs import fits
 from backout_mypy.state import ScriptState
+from backout_mypy.variables import last_assigned
 
 
 def plan(hook: FunctionContext) -> Type:

@@ -10,9 +10,9 @@ from mypy.types import AnyType, CallableType, FunctionLike, Instance, Type, Type
 from backout_mypy import names
 from backout_mypy.call import Call
 from backout_mypy.checker import Checker, as_base
-from backout_mypy.ledger import forgotten, last_assigned, script_type, state_of
-from backout_mypy.module_variables import redeclare
+from backout_mypy.ledger import forgotten, script_type, state_of
 from backout_mypy.state import ScriptState
+from backout_mypy.variables import last_assigned, redeclare
 
 Builder = Callable[[Call, ScriptState], ScriptState]
 

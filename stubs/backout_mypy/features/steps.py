@@ -11,7 +11,7 @@ from backout_mypy.callables import bind, results
 from backout_mypy.checker import anything
 from backout_mypy.features.caches import bind_cache
 from backout_mypy.keys import Keys
-from backout_mypy.outputs import keys_given, output_type, outputs_of
+from backout_mypy.outputs import keys_given, output_type, outputs_of, outputs_to_undo
 from backout_mypy.presence import keys_checked_by
 from backout_mypy.state import Effect, ScriptState
 from backout_mypy.view import View
@@ -35,11 +35,13 @@ def check_step(call: Call, incoming: View, *, spare: Keys | None = None) -> Chec
     checker = call.checker
     guard = incoming.for_role("when")
     handler = replace(incoming, ctx=incoming.ctx.surely(keys_checked_by(checker, call.given("when"))))
-    outputs = outputs_of(checker, results(call, handler))
+    returned = results(call, handler)
+    outputs = outputs_of(checker, returned)
     gives, output = keys_given(call, "handler", outputs), output_type(checker, outputs)
     reserves, cleans = call.keys("rollback_keys"), call.keys("clean")
     available = (spare or Keys()).merged(handler.ctx).merged(gives)
-    rollback = _rollback_view(call, replace(handler, ctx=available, output=output), reserves)
+    to_undo = output_type(checker, outputs_to_undo(checker, returned) or outputs)
+    rollback = _rollback_view(call, replace(handler, ctx=available, output=to_undo), reserves)
     views = [guard, rollback, handler.for_role("cleanup")]
     for view in views:
         bind(call, view)

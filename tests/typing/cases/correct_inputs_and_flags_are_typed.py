@@ -67,3 +67,5 @@ run(Script("job").define_input(Job).add_step("look", lambda s: reveal_type(s.inp
     # revealed: int
     .add_step("named", forced, rollback=lambda r: reveal_type(r.flags["count"]), when=lambda s: s.flags["loud"])
 )
+# revealed: float
+empty.define_flag("ratio", default=1, choices=[1, 1.5]).add_step("look", lambda s: reveal_type(s.flags["ratio"]))

@@ -28,7 +28,7 @@ def in_a_loop(regions: list[str], careful: bool) -> None:
         script = script.add_phase(f"{region} check").add_step("look", lambda s: reveal_type(s.ctx["server"]))
     if careful:
         script = script.add_step("check", lambda s: {"checked": True})
-    # revealed: tuple[{zone: str, size: int}, {force: bool}]
+    # revealed: tuple[{zone: str, size: int, server?: Server, checked?: bool}, {force: bool}]
     script.add_step("look", lambda s: reveal_type((s.ctx, s.flags)))
 
 
@@ -122,7 +122,7 @@ if site.size > 1:
 
 def main() -> None:
     if result := run(at_top_level, site):
-        # revealed: {zone: str, server: Server}
+        # revealed: {zone: str, server: Server, extra?: int}
         reveal_type(result.ctx)
 
 

@@ -105,3 +105,9 @@ after_untyped = base.add_step("untyped, merged", lambda s: untyped())
 after_untyped.add_step("look", lambda s: reveal_type((s.ctx["surprise"], s.ctx["zone"])))
 # revealed: int
 base.add_step("never returns", crash).add_step("look", lambda s: reveal_type(s.ctx["size"]))
+empty.add_step(
+    "get or create",
+    lambda s: Unchanged() if s.attempt else Server("ip"),
+    # revealed: Server
+    rollback=lambda r: reveal_type(r.output),
+)

@@ -1,8 +1,8 @@
-from typing import TypedDict
+from typing import Final, TypedDict
 
 from world import NeedsZone, Server, Site, base, boot, empty, store
 
-from backout import Cache, GuardContext, Script, StepContext, dry_run, main, plan, run, run_async
+from backout import Cache, GuardContext, Script, Step, StepContext, dry_run, main, plan, run, run_async
 from backout.testing import rehearse
 
 
@@ -88,3 +88,10 @@ empty.add_phase("A", cache=Cache(store, key=zone_of))
 shared = Cache(store, key=zone_of)
 # error: [backout-unmet-needs] step "a": key needs "zone"
 empty.add_step("a", print, cache=shared)
+
+FORCE: Final = "force"
+# error: [backout-unknown-flag] needs flag "force"
+base.use(empty.define_flag(FORCE, boolean=True).add_step("read", lambda s: s.flags[FORCE]))
+# error: [backout-unknown-flag] needs flag "force"
+base.add(Step[Site]("read", lambda s: s.flags["force"]))
+base.define_flag("force", boolean=True).add(Step[Site]("read", lambda s: s.flags["force"]))

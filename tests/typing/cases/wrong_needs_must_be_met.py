@@ -102,3 +102,12 @@ base.use(provision.add(booting), provides="eu").add_phase("Tidy").add_step("tidy
 base.use(provision.add(booting), provides="eu").add_phase("Use").add_step("use", lambda s: s.ctx["server"])
 # error: [backout-unmet-needs] "Site" is no TypedDict
 empty.requires(Site)
+
+
+def promises_enough() -> Step[Site, Zoned]:
+    return Step("boot", boot)
+
+
+def promises_too_little() -> Step[Site, TextSize]:
+    # error: [backout-unmet-needs] step "boot" needs "zone", which is not in its annotation's needs ("size")
+    return Step("boot", boot)

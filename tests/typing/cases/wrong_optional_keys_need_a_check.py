@@ -2,7 +2,7 @@ from typing import NotRequired, TypedDict
 
 from world import Site, base, site
 
-from backout import Script, StepContext, run
+from backout import Script, Step, StepContext, run
 
 
 class NeedsUrl(TypedDict):
@@ -66,3 +66,24 @@ def statement_by_statement() -> None:
     script = script.add_phase("After")
     # error: [backout-optional-key]
     script.add_step("outside", insists)
+
+
+mounted = Script[Site]("upload").add_step("upload", lambda s: {"url": "/"}, when=lambda g: g.input.size > 1)
+host = base.use(mounted, prefix="eu", provides="eu").add_phase("Announce")
+host.add_step("careful", lambda s: "url" in s.ctx["eu"] and s.ctx["eu"]["url"])
+# error: [backout-optional-key] reads "url", which may be absent
+host.add_step("careless", lambda s: s.ctx["eu"]["url"])
+
+mounted.add_step("unequal", lambda s: s.ctx.get("url") != "/" or s.ctx["url"])
+# error: [backout-optional-key] reads "url"
+mounted.add_step("unequal", lambda s: s.ctx.get("url") != "/" and s.ctx["url"])
+mounted.add_branch(
+    "either",
+    condition=lambda s: "url" in s.ctx,
+    on_true=lambda s: print(s.ctx["url"]),
+    # error: [backout-optional-key] on_false reads "url"
+    on_false=lambda s: print(s.ctx["url"]),
+)
+mounted.add(Step[Site]("guarded", insists, when=lambda g: "url" in g.ctx))
+# error: [backout-optional-key] needs "url", which may be absent
+mounted.add(Step[Site]("unguarded", insists, when=lambda g: True))

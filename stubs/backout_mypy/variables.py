@@ -1,0 +1,62 @@
+"""Scripts that are built statement by statement, under one name."""
+
+from mypy.nodes import AssignmentStmt, CallExpr, Expression, MypyFile, NameExpr, Var
+from mypy.types import Instance, Type, get_proper_type
+
+from backout_mypy import names
+from backout_mypy.assignments import sources_of
+from backout_mypy.checker import Checker, alternatives, as_base
+from backout_mypy.ledger import exact_script_type, has_ledger, is_script_or_plan, state_of
+from backout_mypy.paths import on_any_path
+from backout_mypy.state import ScriptState
+from backout_mypy.syntax import statements
+
+
+def last_assigned(checker: Checker, variable: Expression, narrowed: Type) -> Type:
+    """The script that a variable was last given. Narrowing blends it with the variable's first, ledger and all."""
+    scripts = alternatives(checker.assigned(variable) or narrowed)
+    if not all(map(is_script_or_plan, scripts)):
+        return narrowed
+    if unchecked := [script for script in scripts if state_of(checker, script) is None]:
+        return unchecked[0]
+    state = _after_branches(checker, variable) if isinstance(variable, NameExpr) else None
+    if state is not None and as_base(scripts[0], names.SCRIPT) and isinstance(scripts[0], Instance):
+        return exact_script_type(checker, scripts[0], state)
+    return scripts[0] if len(scripts) == 1 else narrowed
+
+
+def _after_branches(checker: Checker, use: NameExpr) -> ScriptState | None:
+    """None where only one assignment counts, or the paths do not all give a checked script of one input type."""
+    scope = checker.scopes[-1]
+    sources = sources_of(use, scope.defs if isinstance(scope, MypyFile) else scope.body.body)
+    if len(sources) < 2 or not isinstance(use.node, Var):
+        return None
+    scripts = [use.node.type if source is None else checker.checked_type(source) for source in sources]
+    reachable = [state_of(checker, script) for script in scripts if script is not None]
+    states = [state for state in reachable if state is not None]
+    if not states or len(states) < len(reachable) or any(state.input != states[0].input for state in states):
+        return None
+    return on_any_path(states)
+
+
+def redeclare(checker: Checker, call: CallExpr, script: Type) -> None:
+    """After `script = script.add_step(...)` in a module, let functions and importers see the new script.
+
+    mypy would show them the type of the first assignment, which has none of the later keys.
+    """
+    module = checker.scopes[-1]
+    if not isinstance(module, MypyFile) or checker.widens_variables:
+        return
+    for statement in statements(module.defs):
+        match statement:
+            case AssignmentStmt(lvalues=[NameExpr(node=Var() as variable)]) if statement.rvalue is call:
+                is_own = variable.is_inferred and variable.fullname == f"{module.fullname}.{variable.name}"
+                if is_own and variable.type is not None and has_ledger(variable.type):
+                    variable.type = script if statement in module.defs else _one_of(checker, variable.type, script)
+
+
+def _one_of(checker: Checker, declared: Type, script: Type) -> Type:
+    before, after, like = state_of(checker, declared), state_of(checker, script), get_proper_type(declared)
+    if before is None or after is None or not isinstance(like, Instance):
+        return declared
+    return exact_script_type(checker, like, on_any_path([before, after]))
