@@ -14,13 +14,14 @@ _DEPTH = 3
 
 def parts_of(value: object) -> list[object]:
     """The value, and what its built-in containers hold, a few levels down. Plain values are left out."""
-    found: dict[int, object] = {}
+    found: list[object] = []
     level: Iterable[object] = [value]
     for _ in range(_DEPTH + 1):
-        fresh = {id(part): part for part in level if type(part) not in PLAIN and id(part) not in found}
-        found |= fresh
-        level = (item for part in fresh.values() for item in _items(part))
-    return list(found.values())
+        # Each once a level, or a list that holds itself would multiply.
+        distinct = {id(part): part for part in level if type(part) not in PLAIN}.values()
+        found += distinct
+        level = (item for part in distinct for item in _items(part))
+    return found
 
 
 def _items(part: object) -> Iterable[object]:

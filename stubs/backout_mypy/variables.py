@@ -3,9 +3,8 @@
 from mypy.nodes import AssignmentStmt, CallExpr, Expression, MypyFile, NameExpr, Var
 from mypy.types import Instance, Type, get_proper_type
 
-from backout_mypy import names
 from backout_mypy.assignments import sources_of
-from backout_mypy.checker import Checker, alternatives, as_base
+from backout_mypy.checker import Checker, alternatives
 from backout_mypy.ledger import exact_script_type, has_ledger, is_script_or_plan, state_of
 from backout_mypy.paths import on_any_path
 from backout_mypy.state import ScriptState
@@ -20,7 +19,7 @@ def last_assigned(checker: Checker, variable: Expression, narrowed: Type) -> Typ
     if unchecked := [script for script in scripts if state_of(checker, script) is None]:
         return unchecked[0]
     state = _after_branches(checker, variable) if isinstance(variable, NameExpr) else None
-    if state is not None and as_base(scripts[0], names.SCRIPT) and isinstance(scripts[0], Instance):
+    if state is not None and isinstance(scripts[0], Instance):
         return exact_script_type(checker, scripts[0], state)
     return scripts[0] if len(scripts) == 1 else narrowed
 

@@ -141,7 +141,7 @@ class Task(Awaited):
 @pytest.mark.parametrize("pending", [Awaited(), Task(over=False)])
 def test_a_step_may_hand_on_a_running_task_but_an_undo_may_not_leave_one(pending):
     assert returned(call_of("handler"), [pending], 1.0).result == Success([pending])
-    assert refusal("rollback", [Task(over=True), pending]) == (
+    assert refusal("rollback", [Task(over=True), pending, Task(over=True)]) == (
         'the rollback of "Main::a" returned an unfinished awaitable inside a container; await it in an async function'
     )
     assert returned(call_of("rollback"), [Task(over=True)], 1.0).result == Success(None)
@@ -155,11 +155,11 @@ def test_an_undo_that_collects_its_results_has_failed_if_one_has(role):
 
 def test_a_cache_key_is_copied_unless_its_copy_would_differ():
     unique, uncopyable = object(), (each for each in "x")
-    key = {"list": [{1}], "tuple": ([], unique, uncopyable)}
+    key = {"list": [{1}, unique], "tuple": ([], unique, uncopyable)}
     taken = returned(call_of("key"), MappingProxyType(key), 1.0).result.unwrap()
     key["list"][0].add(2)
     key["tuple"][0].append(2)
-    assert taken == {"list": [{1}], "tuple": ([], unique, uncopyable)}
+    assert taken == {"list": [{1}, unique], "tuple": ([], unique, uncopyable)}
 
 
 def test_a_delay_that_is_no_duration_is_refused():

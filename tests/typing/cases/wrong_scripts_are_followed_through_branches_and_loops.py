@@ -2,7 +2,7 @@ from typing import reveal_type
 
 from world import Site, base, boot, destroy, site
 
-from backout import Script, run
+from backout import Script, plan, run
 
 
 def cleaned_on_one_path(tidy: bool) -> None:
@@ -13,6 +13,15 @@ def cleaned_on_one_path(tidy: bool) -> None:
     script.add_step("look", lambda s: s.ctx["size"])
     if result := run(script, site):
         # revealed: {zone: str, size?: int}
+        reveal_type(result.ctx)
+
+
+def planned_on_either_path(tidy: bool) -> None:
+    planned = plan(base)
+    if tidy:
+        planned = plan(base.add_step("more", lambda s: {"more": 1}))
+    if result := run(planned, site):
+        # revealed: {zone: str, size: int, more?: int}
         reveal_type(result.ctx)
 
 
