@@ -27,7 +27,7 @@ class _Flow:
 
     def through(self, body: Sequence[Statement], sources: Sources) -> Sources:
         for statement in body:
-            inside = [inner for block in blocks(statement) for inner in block.body]
+            inside = (inner for block in blocks(statement) for inner in block.body)
             if self._holds_use(statement) and not any(map(self._holds_use, inside)):
                 self.found |= sources
             sources = self._after(statement, sources)

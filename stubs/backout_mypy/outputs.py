@@ -49,17 +49,12 @@ def returned_by(checker: Checker, body: Expression, parts: Parts) -> list[Return
 
 def outputs_of(checker: Checker, returned: list[Returned], *, unwrap: bool = True) -> list[Returned]:
     """What is left once awaitables, and with `unwrap` results, are opened. Failures leave nothing."""
-    return [
-        Returned(inner, item.where, item.computed_key)
-        for item in returned
-        for inner in _opened(checker, item.type, _FAILURES if unwrap else (), ())
-    ]
+    return _all_opened(checker, returned, _FAILURES if unwrap else ())
 
 
 def outputs_to_undo(checker: Checker, returned: list[Returned]) -> list[Returned]:
     """A rollback is never given what came as `Unchanged`."""
-    ends = (*_FAILURES, names.UNCHANGED)
-    return [replace(item, type=inner) for item in returned for inner in _opened(checker, item.type, ends, ())]
+    return _all_opened(checker, returned, (*_FAILURES, names.UNCHANGED))
 
 
 def output_type(checker: Checker, outputs: list[Returned]) -> Type:
@@ -99,6 +94,10 @@ def _merged(call: Call, role: str, output: Returned) -> Keys:
             output.where,
         )
     return UNKNOWN
+
+
+def _all_opened(checker: Checker, returned: list[Returned], ends: tuple[str, ...]) -> list[Returned]:
+    return [replace(item, type=inner) for item in returned for inner in _opened(checker, item.type, ends, ())]
 
 
 def _opened(checker: Checker, outer: Type, ends: tuple[str, ...], around: tuple[Type, ...]) -> Iterator[ProperType]:

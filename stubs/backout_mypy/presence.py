@@ -8,7 +8,7 @@ from mypy.nodes import Expression, Node, Statement
 from mypy.server.subexpr import get_subexpressions
 
 from backout_mypy.checker import Checker
-from backout_mypy.syntax import blocks, exits
+from backout_mypy.syntax import blocks, body_of, exits
 
 Test = tuple[Expression, Expression]  # A mapping, and a key that is in it.
 
@@ -18,11 +18,10 @@ _CATCH_KEY_ERROR = {"builtins.KeyError", "builtins.LookupError"}
 def is_checked(checker: Checker, read: nodes.IndexExpr, key: str) -> bool:
     """Whether this subscript is reached only when its key is there, or has its KeyError caught."""
     scope = next(scope for scope in reversed(checker.scopes) if not isinstance(scope, nodes.LambdaExpr))
-    body = scope.defs if isinstance(scope, nodes.MypyFile) else scope.body.body
     return any(
         literal_hash(mapping) == literal_hash(read.base)
         and (_same(tested, read.index) or checker.string(tested) == key)
-        for mapping, tested in _before_in_block(body, read)
+        for mapping, tested in _before_in_block(body_of(scope), read)
     )
 
 
@@ -48,15 +47,20 @@ def _shown_by(condition: Expression, outcome: bool) -> Iterator[Test]:
             yield from _shown_by(condition.left, outcome)
             yield from _shown_by(condition.right, outcome)
         case nodes.ComparisonExpr(operators=[operator], operands=[left, right]):
-            against_none = isinstance(right, nodes.NameExpr) and right.fullname == "builtins.None"
             if operator == ("in" if outcome else "not in"):
                 yield right, left
-            elif (against_none or isinstance(right, nodes.StrExpr | nodes.IntExpr)) and operator in (
-                ("is not", "!=") if outcome == against_none else ("is", "==")
-            ):
-                yield from _shown_by(left, True) if isinstance(left, nodes.CallExpr | nodes.AssignmentExpr) else ()
+            elif isinstance(left, nodes.CallExpr | nodes.AssignmentExpr) and _rules_out_none(operator, right, outcome):
+                yield from _shown_by(left, True)
         case nodes.CallExpr(callee=nodes.MemberExpr(name="get", expr=mapping), args=[key]) if outcome:
             yield mapping, key
+
+
+def _rules_out_none(operator: str, other: Expression, outcome: bool) -> bool:
+    """Whether a comparison with this outcome shows a value to differ from None, or to equal a literal."""
+    equal, unequal = ("is", "=="), ("is not", "!=")
+    if isinstance(other, nodes.NameExpr) and other.fullname == "builtins.None":
+        return operator in (unequal if outcome else equal)
+    return isinstance(other, nodes.StrExpr | nodes.IntExpr) and operator in (equal if outcome else unequal)
 
 
 def _before_in_block(block: Sequence[Statement], read: nodes.IndexExpr) -> Iterator[Test]:

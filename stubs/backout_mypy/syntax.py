@@ -28,7 +28,7 @@ def parent_of(checker: Checker, child: Expression) -> Expression | None:
 def subscripts_through_alias(checker: Checker, value: Expression) -> list[IndexExpr]:
     """After `ctx = value`, each `ctx[...]`."""
     scope = checker.scopes[-1]
-    for statement in statements(scope.defs if isinstance(scope, MypyFile) else scope.body.body):
+    for statement in statements(body_of(scope)):
         match statement:
             case nodes.AssignmentStmt(lvalues=[NameExpr(node=alias)]) if statement.rvalue is value:
                 subscripts = [part for part in get_subexpressions(scope) if isinstance(part, IndexExpr)]
@@ -41,8 +41,12 @@ def return_annotation(checker: Checker, value: Expression) -> Type | None:
     scope = checker.scopes[-1]
     if not (isinstance(scope, nodes.FuncDef) and isinstance(scope.type, CallableType)):
         return None
-    returned = (each.expr for each in statements(scope.body.body) if isinstance(each, nodes.ReturnStmt))
+    returned = (each.expr for each in statements(body_of(scope)) if isinstance(each, nodes.ReturnStmt))
     return scope.type.ret_type if value in returned else None
+
+
+def body_of(scope: MypyFile | FuncItem) -> list[Statement]:
+    return scope.defs if isinstance(scope, MypyFile) else scope.body.body
 
 
 def statements(body: Sequence[Statement]) -> Iterator[Statement]:

@@ -8,7 +8,7 @@ from backout_mypy.checker import Checker, alternatives
 from backout_mypy.ledger import exact_script_type, has_ledger, is_script_or_plan, state_of
 from backout_mypy.paths import on_any_path
 from backout_mypy.state import ScriptState
-from backout_mypy.syntax import statements
+from backout_mypy.syntax import body_of, statements
 
 
 def last_assigned(checker: Checker, variable: Expression, narrowed: Type) -> Type:
@@ -26,8 +26,7 @@ def last_assigned(checker: Checker, variable: Expression, narrowed: Type) -> Typ
 
 def _after_branches(checker: Checker, use: NameExpr) -> ScriptState | None:
     """None where only one assignment counts, or the paths do not all give a checked script of one input type."""
-    scope = checker.scopes[-1]
-    sources = sources_of(use, scope.defs if isinstance(scope, MypyFile) else scope.body.body)
+    sources = sources_of(use, body_of(checker.scopes[-1]))
     if len(sources) < 2 or not isinstance(use.node, Var):
         return None
     scripts = [use.node.type if source is None else checker.checked_type(source) for source in sources]

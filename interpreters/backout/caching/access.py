@@ -34,11 +34,7 @@ class SlotAccess(CacheAccess):
         if self._caller.options.cache in WRITING_MODES:
             with self._faults_as_warnings(target, "write"):
                 key = key_to_write(target, self._keys)
-                old = checked_entry(target.cache.store.read(target.name)) if keep_age else None
-                if old is None or foreign_entry(target, old) or not is_for_this_run(target, old, self._keys):
-                    write_entry(target, unguarded(value), key)
-                else:
-                    write_entry(target, unguarded(value), key, old.saved_at)
+                write_entry(target, unguarded(value), key, self._saved_at(target) if keep_age else None)
 
     def clear(self, slot: str) -> None:
         target = self._slot(slot)
@@ -48,6 +44,13 @@ class SlotAccess(CacheAccess):
 
     def _slot(self, name: str) -> Slot:
         return reachable_slot(self._caller.plan.slots, self._step, name)
+
+    def _saved_at(self, slot: Slot) -> float | None:
+        """Read from the store itself, since an expired entry has an age to keep too."""
+        old = checked_entry(slot.cache.store.read(slot.name))
+        if old is None or foreign_entry(slot, old) or not is_for_this_run(slot, old, self._keys):
+            return None
+        return old.saved_at
 
     def _entry(self, name: str) -> CacheEntry | None:
         slot = self._slot(name)
