@@ -8,6 +8,8 @@ from attrs import field, frozen
 from backout._values.pickles import pickled, unpickled
 from backout._values.pydantic_secrets import hide_secrets_in
 
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Codec(Protocol):
     """How a journal stores values. `decode(encode(value))` must equal the value and have its types."""
@@ -41,11 +43,12 @@ class JsonCodec:
     types: tuple[type, ...] = field(default=(), converter=tuple[type, ...])
 
     def encode(self, value: object) -> bytes:
-        from backout._values.tagged_json import from_tagged, to_tagged
+        from backout._values.tagged_json import TAG, from_tagged, to_tagged
 
-        tagged = to_tagged(value, self.types)
-        from_tagged(tagged, self.types)  # Better to fail now than in a recovery.
-        return json.dumps(tagged, separators=(",", ":")).encode()
+        text = _compact(tagged := to_tagged(value, self.types))
+        if TAG in text:  # Better to fail now than in a recovery.
+            from_tagged(tagged, self.types)
+        return text.encode()
 
     def decode(self, data: bytes) -> Any:
         from backout._values.tagged_json import from_tagged

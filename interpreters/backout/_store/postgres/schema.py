@@ -9,6 +9,7 @@ from backout._store.rows import CHANGING, COLUMNS, UNFINISHED
 VERSION = 1
 LIVE = "lease_until > clock_timestamp()"
 STATUS = f"CASE WHEN status = 'running' AND NOT {LIVE} THEN 'crashed' ELSE status END"
+_UNTIL = "clock_timestamp() + make_interval(secs => w.lease)"
 
 
 def tables(schema: str) -> str:
@@ -65,9 +66,9 @@ def body(schema: str) -> str:
 DECLARE
     w record;
     kept record;
+    found_instead record;
     given {schema}.runs;
     entry jsonb;
-    until timestamptz;
 BEGIN
     IF NOT batch @? '$[*] ? (@.kind != "release")' THEN
         -- A release that a crash loses only leaves the lease to lapse.
@@ -80,70 +81,78 @@ BEGIN
         summary jsonb, entries jsonb, only_if_latest boolean
     ) LOOP
         outcome := 'done';
-        until := clock_timestamp() + make_interval(secs => w.lease);
         IF w.summary IS NOT NULL THEN
             given := jsonb_populate_record(NULL::{schema}.runs, w.summary);
         END IF;
-        IF w.kind = 'create' THEN
+        -- Each statement is its own fence: it finds no row unless this write may be made, and has not been.
+        IF w.kind = 'append' THEN
+            UPDATE {schema}.runs SET lease_until = {_UNTIL}, writes = w.serial
+            WHERE run_id = w.run_id AND holder = w.holder AND {LIVE} AND writes >= w.confirmed AND writes < w.serial
+            RETURNING number, lock, status INTO kept;
+        ELSIF w.kind = 'create' THEN
             INSERT INTO {schema}.runs ({", ".join(created)}, holder, lease_until, writes)
-            VALUES ({", ".join(f"given.{name}" for name in created)}, w.holder, until, 0) ON CONFLICT DO NOTHING;
-        ELSIF w.kind = 'take' THEN
-            UPDATE {schema}.runs SET holder = w.holder, lease_until = until, writes = 0
-            WHERE run_id = w.run_id AND holder != w.holder AND NOT {LIVE};
+            VALUES ({", ".join(f"given.{name}" for name in created)}, w.holder, {_UNTIL}, w.serial)
+            ON CONFLICT DO NOTHING RETURNING number, lock, status INTO kept;
+        ELSIF w.kind = 'release' THEN
+            UPDATE {schema}.runs SET lease_until = '-infinity' WHERE run_id = w.run_id AND holder = w.holder;
+        ELSE
+            UPDATE {schema}.runs SET holder = w.holder, lease_until = {_UNTIL}, writes = 0
+            WHERE w.kind = 'take' AND run_id = w.run_id AND holder != w.holder AND NOT {LIVE};
         END IF;
 
-        SELECT number, holder, lease_until, writes, lock, status INTO kept
-        FROM {schema}.runs WHERE run_id = w.run_id FOR NO KEY UPDATE;
         IF NOT FOUND THEN
-            outcome := CASE w.kind WHEN 'create' THEN 'locked' ELSE 'unknown' END;
-        ELSIF kept.holder != w.holder THEN
-            outcome := 'held';
-        ELSIF w.kind = 'release' THEN
-            UPDATE {schema}.runs SET lease_until = '-infinity' WHERE number = kept.number;
-        ELSIF NOT kept.{LIVE} THEN
-            outcome := 'lapsed';
-        ELSIF kept.writes < w.confirmed THEN
-            outcome := 'forgotten';
-        ELSIF kept.writes >= w.serial THEN
-            -- It has nothing to add, or was made before and its reply was lost.
-            UPDATE {schema}.runs SET lease_until = until WHERE number = kept.number;
-        ELSE
-            IF w.summary IS NOT NULL AND kept.lock IS NOT NULL
-                AND (w.only_if_latest OR (given.{UNFINISHED} AND NOT kept.{UNFINISHED}))
-            THEN
-                BEGIN
-                    -- The lock first, so that no later run can finish between the question and the write.
-                    UPDATE {schema}.runs SET status = 'running' WHERE number = kept.number;
-                    SELECT run_id INTO other FROM {schema}.runs
-                    WHERE w.only_if_latest AND lock = kept.lock AND number > kept.number AND standing
-                    ORDER BY number DESC LIMIT 1;
-                    IF FOUND THEN
-                        RAISE EXCEPTION 'overtaken';
-                    END IF;
-                EXCEPTION
-                    WHEN unique_violation THEN outcome := 'locked';
-                    WHEN raise_exception THEN outcome := 'overtaken';
-                END;
+            SELECT number, holder, lease_until, writes INTO found_instead
+            FROM {schema}.runs WHERE run_id = w.run_id FOR NO KEY UPDATE;
+            IF NOT FOUND THEN
+                outcome := CASE w.kind WHEN 'create' THEN 'locked' ELSE 'unknown' END;
+            ELSIF found_instead.holder != w.holder THEN
+                outcome := 'held';
+            ELSIF NOT found_instead.{LIVE} THEN
+                outcome := 'lapsed';
+            ELSIF found_instead.writes < w.confirmed THEN
+                outcome := 'forgotten';
+            ELSIF found_instead.writes < w.serial THEN
+                outcome := 'again'; -- A renewal that was late has just been committed.
+            ELSE
+                -- It is a renewal, or was made before and its reply was lost.
+                UPDATE {schema}.runs SET lease_until = {_UNTIL} WHERE number = found_instead.number;
             END IF;
-            IF outcome = 'done' THEN
-                IF w.summary IS NULL OR w.kind = 'create' THEN
-                    UPDATE {schema}.runs SET lease_until = until, writes = w.serial WHERE number = kept.number;
-                ELSE
-                    UPDATE {schema}.runs SET lease_until = until, writes = w.serial,
-                        {", ".join(f"{name} = given.{name}" for name in CHANGING)}
-                    WHERE number = kept.number;
+        ELSIF w.serial > 0 THEN
+            IF w.summary IS NOT NULL AND w.kind = 'append' THEN
+                IF kept.lock IS NOT NULL AND (w.only_if_latest OR (given.{UNFINISHED} AND NOT kept.{UNFINISHED})) THEN
+                    BEGIN
+                        -- The lock first, so that no later run can finish between the question and the write.
+                        UPDATE {schema}.runs SET status = 'running' WHERE number = kept.number;
+                        SELECT run_id INTO other FROM {schema}.runs
+                        WHERE w.only_if_latest AND lock = kept.lock AND number > kept.number AND standing
+                        ORDER BY number DESC LIMIT 1;
+                        IF FOUND THEN
+                            RAISE EXCEPTION 'overtaken';
+                        END IF;
+                    EXCEPTION
+                        WHEN unique_violation THEN outcome := 'locked';
+                        WHEN raise_exception THEN outcome := 'overtaken';
+                    END;
                 END IF;
-                FOR i IN 0 .. jsonb_array_length(w.entries) - 1 LOOP
-                    -- Its position and checksum, then the start and the size of its body and of its value.
-                    entry := w.entries -> i;
-                    INSERT INTO {schema}.entries (run, position, checksum, body, value) VALUES (
-                        kept.number, (entry -> 0)::integer, (entry -> 1)::bigint,
-                        convert_from(substr(data, (entry -> 2)::integer, (entry -> 3)::integer), 'UTF8'),
-                        substr(data, (entry -> 4)::integer, (entry ->> 5)::integer)
-                    ) ON CONFLICT (run, position) DO UPDATE -- That of a write which its run has withdrawn.
-                    SET checksum = excluded.checksum, body = excluded.body, value = excluded.value;
-                END LOOP;
+                IF outcome = 'done' THEN
+                    UPDATE {schema}.runs SET {", ".join(f"{name} = given.{name}" for name in CHANGING)}
+                    WHERE number = kept.number;
+                ELSE
+                    -- If this refusal is lost on its way, the next try must not find the write made.
+                    UPDATE {schema}.runs SET writes = w.serial - 1 WHERE number = kept.number;
+                    w.entries := '[]';
+                END IF;
             END IF;
+            FOR i IN 0 .. jsonb_array_length(w.entries) - 1 LOOP
+                -- Its position and checksum, then the start and the size of its body and of its value.
+                entry := w.entries -> i;
+                INSERT INTO {schema}.entries (run, position, checksum, body, value) VALUES (
+                    kept.number, (entry -> 0)::integer, (entry -> 1)::bigint,
+                    convert_from(substr(data, (entry -> 2)::integer, (entry -> 3)::integer), 'UTF8'),
+                    substr(data, (entry -> 4)::integer, (entry ->> 5)::integer)
+                ) ON CONFLICT (run, position) DO UPDATE -- That of a write which its run has withdrawn.
+                SET checksum = excluded.checksum, body = excluded.body, value = excluded.value;
+            END LOOP;
         END IF;
 
         IF outcome = 'locked' THEN
