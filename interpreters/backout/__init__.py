@@ -43,15 +43,13 @@ from backout_core.errors import (
     UsageError,
     is_abort,
 )
-from backout_core.plan.plan import Plan
-from backout_core.plan.planner import plan
 from backout_core.results import Failed, RunResult, StepReport, Succeeded
 from backout_core.retry import Retry
 from backout_core.script.builder import Script
 from backout_core.script.step import Step
 from backout_core.step import Unchanged
 
-# Building and planning a script need none of these, so they load on first use.
+# Building a script needs none of these, so they load on first use.
 _LAZY = {
     name: module
     for module, names in {
@@ -69,6 +67,8 @@ _LAZY = {
         "backout._sweeping": "sweep sweep_async",
         "backout._running": "dry_run run run_async",
         "backout_core.events": "Reporter",
+        "backout_core.plan.plan": "Plan",
+        "backout_core.plan.planner": "plan",
     }.items()
     for name in names.split()
 }
@@ -91,6 +91,8 @@ if TYPE_CHECKING:
     # The core's interface, so that `s.signal` is a CancelToken to a type checker too.
     from backout_core.contexts import CancelToken
     from backout_core.events import Reporter
+    from backout_core.plan.plan import Plan
+    from backout_core.plan.planner import plan
 else:
     from backout._host.cancellation import CancelToken
 
