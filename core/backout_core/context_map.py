@@ -22,11 +22,11 @@ class ContextMap(Mapping[Any, Any]):
 
     def __init__(self, recent: _Writes, layers: tuple[_Writes, ...], batches: "Chain[_Writes]") -> None:
         self._recent = recent
-        self._layers = layers
+        self._layers = layers  # Newest first.
         self._batches = batches
 
     def __getitem__(self, key: Any) -> Any:
-        for layer in (self._recent, *reversed(self._layers)):
+        for layer in (self._recent, *self._layers):
             if key in layer:
                 if layer[key] is _GONE:
                     break
@@ -34,7 +34,7 @@ class ContextMap(Mapping[Any, Any]):
         raise KeyError(key)
 
     def __contains__(self, key: object) -> bool:
-        for layer in (self._recent, *reversed(self._layers)):
+        for layer in (self._recent, *self._layers):
             if key in layer:
                 return layer[key] is not _GONE
         return False
@@ -46,7 +46,7 @@ class ContextMap(Mapping[Any, Any]):
         return len(self.copy())
 
     def copy(self) -> _Writes:
-        return _flattened([*self._layers, self._recent])
+        return _flattened([*reversed(self._layers), self._recent])
 
     def __or__(self, other: Mapping[Any, Any]) -> _Writes:
         return {**self.copy(), **other}
@@ -80,9 +80,9 @@ def marked(context: ContextMap) -> ContextMap:
     """The same content, as a point that `written_since` can count from."""
     if not context._recent:
         return context
-    layers = [*context._layers, context._recent]
-    while len(layers) > 1 and len(layers[-2]) < 2 * len(layers[-1]):
-        layers[-2:] = [layers[-2] | layers[-1]]
+    layers = [context._recent, *context._layers]
+    while len(layers) > 1 and len(layers[1]) < 2 * len(layers[0]):
+        layers[:2] = [layers[1] | layers[0]]
     return ContextMap({}, tuple(layers), (context._recent, context._batches))
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from attrs import evolve
 
-from backout_core.basics.quick import quick
+from backout_core.basics.quick import quick_evolve
 from backout_core.basics.text import describe, quoted
 from backout_core.results import Failed, Outstanding, OutstandingKind, RunResult, StepReport, StepStatus
 
 _UNDOS: tuple[OutstandingKind, ...] = ("undo-failed", "undo-owed", "teardown-failed")
-new_report = quick(StepReport)
+_changed = quick_evolve(StepReport)
 
 
 def after_tries(report: StepReport, last_error: BaseException | None, nested: Iterable[Outstanding] = ()) -> StepReport:
@@ -28,18 +28,7 @@ def cut_off(report: StepReport) -> StepReport:
 def after_rollback(report: StepReport, error: BaseException | None) -> StepReport:
     status: StepStatus = "rolled-back" if error is None else "rollback-failed"
     kept = report.outstanding and _without(report, _UNDOS).outstanding
-    report = new_report(  # As `evolve` would, at a tenth of the cost.
-        report.phase,
-        report.name,
-        status,
-        report.attempts,
-        report.duration,
-        error,
-        report.in_doubt,
-        report.cleanup_error,
-        report.item,
-        kept,
-    )
+    report = _changed(report, status=status, error=error, outstanding=kept)
     return report if error is None else _with(report, "undo-failed", error)
 
 

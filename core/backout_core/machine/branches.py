@@ -65,7 +65,7 @@ class Draft:
     def claim(self, effect: Call | Wait) -> Branch | None:
         """Stop awaiting the effect, and give the branch that did."""
         branch = self.branches.get(path := effect.subject.path)
-        if branch is None or not (branch.state.effect is effect or branch.state.effect.ticket == effect.ticket):
+        if branch is None or not (branch.state.effect is effect or branch.awaits(effect)):
             return None
         return self.branches.pop(path)
 
@@ -167,7 +167,8 @@ class Draft:
                 break
             elif position > frame.index:
                 was = self.groups[path := frame.block.head.path]
-                progress = new_progress(was.group, was.started, was.running - 1, ((frame.index, ctx), was.ended))
+                ended = ((frame.index, ctx), was.ended) if was.group.gathers else None
+                progress = new_progress(was.group, was.started, was.running - 1, ended)
                 self.groups, self.has_room = {**self.groups, path: progress}, True
                 return None
             part = frame.block.parts[position]
@@ -175,9 +176,10 @@ class Draft:
                 if part.action == "run" and part.slot is None and run.kept is None:
                     return frame, position, transitions.start_try(part, frame.input, ctx, self.now, NO_PAST, 1, self)
             elif part.is_plain and not run.halted:
+                input = part.head.input if type(part.head) is PlannedMount else frame.input
+                part = part.sole_phase or part
                 if run.settings.observed:
                     self.events += frames.opening_events(part)
-                input = part.head.input if type(part.head) is PlannedMount else frame.input
                 frame, position = new_in_block(part, input, ctx, frame, position), 0
                 continue
             return frame, position, gates.arrive(part, frame.input, ctx, self)
@@ -271,8 +273,11 @@ class Draft:
         self.follow(branch.frame, branch.position, transitions.woken(branch.state, overdue, self))
 
     def _fill_a_place(self) -> bool:
-        """Close a group that is over. Or else finish what has begun: a woken approval, then the earliest new branch."""
-        run, ready = self.run, None
+        """Close a group that is over. Or else finish what has begun: a woken approval, then the earliest new branch.
+
+        Returns whether there may be more to do.
+        """
+        run, ready, self.has_room = self.run, None, False
         for path, progress in self.groups.items():
             if run.halted or progress.started == len(progress.group.block.parts):
                 if not progress.running:
@@ -292,7 +297,7 @@ class Draft:
         self.groups = {**self.groups, group.block.head.path: progress}
         if place := self._next(new_in_group(group.block, group.input, index), index, group.ctx):
             self.follow(*place)
-        return True
+        return self.has_room or self.run.halted or len(self.branches) < run.settings.width
 
     def _close(self, path: Path) -> None:
         self.groups = dict(self.groups)

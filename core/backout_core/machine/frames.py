@@ -28,9 +28,9 @@ from backout_core.unknown import OTHER_KEYS, PartlyKnown, PartlyKnownItems, is_u
 def entered(block: Block, input: object, ctx: ContextMap, host: Forward, position: int) -> InBlock | Group:
     head = block.head
     if type(head) is PlannedFanOut:
-        return new_group(block, input, marked(ctx), host, position, head.spec.at_once)
+        return new_group(block, input, marked(ctx), host, position, head.spec.at_once, head.spec.provides is not None)
     if type(head) is PlannedPhase and head.spec.parallel:
-        return new_group(block, input, marked(ctx), host, position, inf)
+        return new_group(block, input, marked(ctx), host, position, inf, True)
     keeps_track = head.slot is not None if type(head) is PlannedPhase else head.spec.provides is not None
     return new_in_block(block, input, marked(ctx) if keeps_track else ctx, host, position)
 

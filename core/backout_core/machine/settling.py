@@ -5,6 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
+from backout_core.basics.quick import quick
 from backout_core.basics.text import describe
 from backout_core.context_map import EMPTY, ContextMap, context_of, merged
 from backout_core.errors import ends_run
@@ -13,12 +14,14 @@ from backout_core.machine.facts import NO_PAST, Fate, Past, Record, new_record
 from backout_core.machine.run import Failure, Moment, Run, TeardownDue, Uncacheable
 from backout_core.machine.states import Caching, Done, Move, Note, Trying, after, new_done
 from backout_core.notices import Notice
-from backout_core.outstanding import after_tries, new_report
+from backout_core.outstanding import after_tries
 from backout_core.plan.planned import PlannedPhase, PlannedStep
 from backout_core.protocol.effects import Call
 from backout_core.results import Failed, Outstanding, StepReport, StepStatus
 from backout_core.step import Unchanged
 from backout_core.unknown import Unknown, with_unknown_keys
+
+_new_report = quick(StepReport)
 
 
 def completed(tried: Trying, output: object, at: Moment) -> Move:
@@ -129,7 +132,7 @@ def _failed_record(tried: Trying, fate: Fate, error: BaseException, past: Past, 
 
 
 def _report(step: PlannedStep, status: StepStatus, attempts: int, duration: float, past: Past) -> StepReport:
-    report = new_report(
+    report = _new_report(
         step.phase, step.name, status, attempts, duration, None, False, None, step.within.origin.item, ()
     )
     if past is NO_PAST:

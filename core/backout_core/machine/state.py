@@ -88,6 +88,9 @@ class Branch:
     position: int
     state: Busy
 
+    def awaits(self, effect: Call | Wait) -> bool:
+        return self.state.effect.ticket == effect.ticket
+
 
 @frozen
 class ParkedBranch:
@@ -102,7 +105,10 @@ class ParkedBranch:
 @final
 @frozen(weakref_slot=False)
 class Group:
-    """A parallel phase or a fan-out, whose parts each get a branch that starts from `ctx`."""
+    """A parallel phase or a fan-out, whose parts each get a branch that starts from `ctx`.
+
+    It `gathers` if what they write is wanted afterwards.
+    """
 
     block: Block = field(eq=lambda block: block.head)
     input: object
@@ -110,12 +116,13 @@ class Group:
     host: Forward
     host_position: int
     at_once: float
+    gathers: bool
 
 
 @final
 @frozen(weakref_slot=False)
 class Progress:
-    """How far the branches of a group are. `ended` has the index and the context of each that has come to its end."""
+    """How far the branches of a group are. If it gathers, `ended` has each ended one's index and context."""
 
     group: Group
     started: int
@@ -155,7 +162,7 @@ class State:
     def awaits(self, effect: Call | Wait) -> Branch | None:
         """The branch that waits for this effect, if one still does."""
         branch = self.branches.get(effect.subject.path)
-        return branch if branch is not None and branch.state.effect.ticket == effect.ticket else None
+        return branch if branch is not None and branch.awaits(effect) else None
 
     def under(self, settings: Settings) -> "State":
         """The same run, for another interpreter to go on with."""

@@ -1,7 +1,6 @@
 """Giving the nodes of a tree their places in a run: paths, names, cache slots, and what is to be done with each."""
 
-from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from attrs import frozen
@@ -32,7 +31,7 @@ from backout_core.tree.specs import (
     item_name,
     prefix_of,
 )
-from backout_core.tree.table import NO_CODE, Code, Item
+from backout_core.tree.table import NO_CODE, Code, Labelled
 
 # Yields what it needs placed, and is sent the result. Plain recursion would not reach as deep as mounts may nest.
 Placing: TypeAlias = Generator["Placing", Block, Block]
@@ -71,25 +70,25 @@ class Placer:
                 block = yield self._fan_out(node, node.spec, path, origin)
             blocks.append(block)
             first = first or block.first
-        return _block(head, tuple(blocks), first, _is_plain(head.spec))
+        is_one_phase = len(nodes) == 1 and type(nodes[0].spec) is PhaseSpec and blocks[0].is_plain
+        return _block(head, tuple(blocks), first, _is_plain(head.spec), blocks[0] if is_one_phase else None)
 
     def _phase(self, node: Node, spec: PhaseSpec, path: Path, origin: Origin) -> Block:
         name, table = origin.prefix + spec.name, self.table
         slot = self._slot(name, spec.cache, path, node, origin) if spec.cache and node.children else None
         action = _action(origin.guarded or spec.when, slot)
         phase = _phase(name, action, path, node.position, spec, table[node.position], slot, origin)
-        steps = []
+        steps, plain = [], not (spec.when or spec.parallel or slot)
         for index, child in enumerate(node.children):
             step = child.spec
-            assert isinstance(step, StepSpec)
+            assert type(step) is StepSpec
+            plain = plain and not step.teardown
             address, place = f"{name}::{step.name}", (*path, index)
             own = None if step.cache is None else self._slot(address, step.cache, place, child, origin)
             decided = action if own is None and not step.when else _step_action(phase, step, own)
             code = table[child.position]
             steps.append(_step(name, step.name, decided, address, place, child.position, step, code, own, phase))
-        if not steps:
-            return _block(phase, (), None)
-        return _block(phase, tuple(steps), steps[0], not (spec.when or spec.parallel or slot))
+        return _block(phase, tuple(steps), steps[0], plain) if steps else _block(phase, (), None)
 
     def _mount(self, node: Node, spec: MountSpec, path: Path, host: Origin) -> PlannedMount:
         name, code, prefix = spec.prefix or spec.script, self.table[node.position], host.prefix + prefix_of(spec)
@@ -99,57 +98,38 @@ class Placer:
         address = f"{host.item} / {name}" if host.items else name
         return _mount(name, address, path, node.position, spec, code, code.input, origin)
 
-    def _fan_out(self, node: Node, spec: FanOutSpec, path: Path, host: Origin) -> Placing:
-        name, code = host.prefix + spec.name, self.table[node.position]
+    def _fan_out(self, node: Node, spec: FanOutSpec, above: Path, host: Origin) -> Placing:
+        name, code, position = host.prefix + spec.name, self.table[node.position], node.position
         as_mount = MountSpec(spec.script, None, None, spec.requires, "value", spec.schema)
-        place = partial(self._item, node, name, path, as_mount, host, spec)
-        head = PlannedFanOut(name, path, node.position, spec, code, host, partial(self._late_item, node, place))
+        forks, guarded, plain = (*host.forks, len(above)), host.guarded or spec.when, _is_plain(as_mount)
+        # Most items are one phase, and there are many.
+        phase = node.children[0].spec if len(node.children) == 1 else None
+
+        def mount(late: bool, index: int, item: Labelled, is_last: bool, stands_in: bool) -> PlannedMount:
+            label, value = item
+            own, path = item_name(name, label), (*above, index)
+            within = _in_item(own, label, is_last, stands_in, not spec.label and label == str(index + 1))
+            slots = {} if late else host.slots
+            origin = _origin(spec.script, f"{own} / ", path, (*host.items, within), forks, guarded, late, slots, own)
+            return _mount(own, own, path, position, as_mount, code, value, origin)
+
+        def late_item(index: int, item: Labelled, is_last: bool, stands_in: bool) -> Block:
+            head = mount(True, index, item, is_last, stands_in)
+            if type(phase) is not PhaseSpec:
+                return _finished(self._script(head, node.children))
+            block = self._phase(node.children[0], phase, (*head.path, 0), head.origin)
+            return _block(head, (block,), block.first, plain, block if block.is_plain else None)
+
+        head = PlannedFanOut(name, above, position, spec, code, host, late_item)
         if spec.items == "mapper":
-            stand_in = yield self._script(place(True, 0, Item(ANY_ITEM, None), True, True), node.children)
+            stand_in = yield self._script(mount(True, 0, (ANY_ITEM, None), True, True), node.children)
             return Block(head, (stand_in,), stand_in.first or _nominal_step(head))
-        blocks, added = [], set[str]()
+        blocks, added, last = [], set[str](), len(code.items) - 1
         for index, item in enumerate(distinct(name, code.items, () if host.late else self.item_names, added)):
-            blocks.append(
-                (yield self._script(place(host.late, index, item, index == len(code.items) - 1, False), node.children))
-            )
+            blocks.append((yield self._script(mount(host.late, index, item, index == last, False), node.children)))
         if not host.late:
             self.item_names.update(added)
         return Block(head, tuple(blocks), next((block.first for block in blocks if block.first), None))
-
-    def _item(
-        self,
-        node: Node,
-        fan_out: str,
-        above: Path,
-        spec: MountSpec,
-        host: Origin,
-        fan_out_spec: FanOutSpec,
-        late: bool,
-        index: int,
-        item: Item,
-        is_last: bool,
-        stands_in: bool,
-    ) -> PlannedMount:
-        name, path = item_name(fan_out, item.label), (*above, index)
-        numbered = not fan_out_spec.label and item.label == str(index + 1)
-        items, forks = (
-            (*host.items, _in_item(name, item.label, is_last, stands_in, numbered)),
-            (*host.forks, len(above)),
-        )
-        slots = {} if late else host.slots
-        origin = _origin(
-            spec.script, f"{name} / ", path, items, forks, host.guarded or fan_out_spec.when, late, slots, name
-        )
-        return _mount(name, name, path, node.position, spec, self.table[node.position], item.value, origin)
-
-    def _late_item(
-        self, node: Node, place: Callable[..., PlannedMount], index: int, item: Item, is_last: bool, stands_in: bool
-    ) -> Block:
-        head = place(True, index, item, is_last, stands_in)
-        if len(node.children) == 1 and type(spec := node.children[0].spec) is PhaseSpec:  # Most are, and are many.
-            phase = self._phase(node.children[0], spec, (*head.path, 0), head.origin)
-            return _block(head, (phase,), phase.first, _is_plain(head.spec))
-        return _finished(self._script(head, node.children))
 
     def _slot(self, name: str, use: CacheUse, path: Path, node: Node, origin: Origin) -> Slot:
         entry = None if origin.late else usable(use, self.entries.get(name))
@@ -171,18 +151,18 @@ def verdict_on(use: CacheUse, entry: CacheEntry | None) -> Literal["hit", "miss"
     return "miss" if entry is None else "check" if use.key or use.stale else "hit"
 
 
-def distinct(fan_out: str, items: Iterable[Item], taken: Container[str], added: set[str]) -> Iterator[Item]:
+def distinct(fan_out: str, items: Iterable[Labelled], taken: Container[str], added: set[str]) -> Iterator[Labelled]:
     """The items, with a suffix on each label that would give a step another's address. Their names join `added`."""
     repeats: dict[str, int] = {}
-    for item in items:
-        label = item.label
+    for given, value in items:
+        label = given
         while (name := item_name(fan_out, label)) in added or name in taken or label == ANY_ITEM:
-            repeats[item.label] = repeats.get(item.label, 1) + 1
-            label = f"{item.label} ({repeats[item.label]})"
+            repeats[given] = repeats.get(given, 1) + 1
+            label = f"{given} ({repeats[given]})"
         added.add(name)
         if _PREFIX_END in label:
             added.update(item_names_in(name))
-        yield item if label is item.label else Item(label, item.value)
+        yield label, value
 
 
 def item_names_in(name: str) -> list[str]:

@@ -8,7 +8,7 @@ from attrs import field, frozen
 from backout_core.cache import Cache, CacheEntry
 from backout_core.results import StepRef
 from backout_core.tree.specs import CacheUse, FanOutSpec, MountSpec, PhaseSpec, StepSpec
-from backout_core.tree.table import Code, Item
+from backout_core.tree.table import Code, Labelled
 
 Action: TypeAlias = Literal["run", "cached", "conditional"]
 # Which child to take at each level, from the top. Paths sort in declared order.
@@ -140,7 +140,7 @@ class PlannedMount:
 
 
 class ItemPlanner(Protocol):
-    def __call__(self, index: int, item: Item, is_last: bool, stands_in: bool, /) -> "Block": ...
+    def __call__(self, index: int, item: Labelled, is_last: bool, stands_in: bool, /) -> "Block": ...
 
 
 @final
@@ -168,13 +168,15 @@ class Block:
 
     A failure of the block itself is put down to its `first` step. One without any has nothing to decide. Until a
     mapper's items are known, its fan-out has one that stands in for them. One that `is_plain` is a sequence with
-    nothing to ask on the way in, and nothing to keep on the way out.
+    nothing to ask on the way in, and nothing to keep or tear down on the way out. If a script is one such phase, its
+    `sole_phase`, a branch can enter that in its place.
     """
 
     head: PlannedPhase | PlannedMount | PlannedFanOut
     parts: tuple["Part", ...] = field(repr=False)
     first: PlannedStep | None = field(repr=False)
     is_plain: bool = field(default=False, repr=False)
+    sole_phase: "Block | None" = field(default=None, repr=False)
 
 
 Part: TypeAlias = Block | PlannedStep

@@ -1,7 +1,7 @@
 """The part of a script that is not plain data."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from attrs import field, frozen
 
@@ -12,6 +12,9 @@ from backout_core.cache import Cache
 class Item(NamedTuple):
     label: str
     value: object
+
+
+Labelled: TypeAlias = tuple[str, object]  # An `Item`, or a plain pair, which is quicker to make.
 
 
 @frozen

@@ -50,7 +50,7 @@ def prepare(script_or_plan: AnyScript | AnyPlan, input: object, request: Request
         from backout._values.schemas import parse_input
 
         input = parse_input(definition.name, definition.schema, input)
-    if definition.body.depth:
+    if definition.body.depth and any(code.schema is not None for code in plan.table):
         check_known_inputs(plan.root, input, _parsed_early)
     if not plan.slots:
         return Prepared(plan, input, options)
