@@ -52,7 +52,7 @@ SUITES = {
         ],
     ),
     "interpreters/backout": (
-        [f"journal/{name}" for name in ("reading", "matching", "reopening", "summing", "settling")],
+        [f"journal/{name}" for name in ("reading", "matching", "reopening", "summing", "settling", "unreadable")],
         [
             *(f"journal/test_{name}.py" for name in ("recovery", "resume", "approvals", "outstanding", "locks")),
             *(f"journal/test_{name}.py" for name in ("sweep", "history", "file")),

@@ -17,7 +17,7 @@ from backout._runs.preparation import Prepared, settled
 from backout._store.refusals import RunLiveError
 from backout._store.runs import UNFINISHED, Query, Summary
 from backout.journal.book import Journal, storage_of
-from backout.journal.reopening import Claimed, Purpose
+from backout.journal.reopening import Claimed, Purpose, UndoneByHand
 from backout.journal.replay import ScriptDiffers
 from backout.journal.summing import LONGEST_PAUSE
 from backout_core.basics import checks
@@ -136,6 +136,10 @@ class _Sweep:
             raise _NothingToDo from None
         try:
             return self._prepared(run, self._purpose(run))
+        except UndoneByHand:
+            if run.summary.status != "crashed":
+                raise
+            return self._prepared(run, "unwind")
         except (ScriptDiffers, _KillsItsProcess) as error:
             if not self._preview:
                 run.note(refusal={"scripts": self._digest, "until": time.time() + LONGEST_PAUSE, "message": str(error)})
@@ -172,4 +176,4 @@ class _Sweep:
                 f"{quoted([call.address])}, so no sweep calls that again; see to the step by hand and settle it, or "
                 "recover the run yourself"
             )
-        return "go on" if self._mode == "resume" and not deadly and not run.undone_by_hand else "unwind"
+        return "go on" if self._mode == "resume" and not deadly else "unwind"

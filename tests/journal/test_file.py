@@ -14,7 +14,8 @@ from backout import Journal, JournalError, JsonCodec, PickleCodec, Script, Uncha
 from backout._store.sqlite.claims import Claims, Tally
 from backout._store.sqlite.file import File
 from backout._store.sqlite.store import SqliteStore
-from backout.journal.writing import RunWriter, Storage
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
 from crashing import crash_during, sql
 from engines import Boom, Events, codes, fail, nothing, started, statuses, undoable
 

@@ -16,7 +16,8 @@ from backout._store.runs import Entry
 from backout._store.sqlite.file import File
 from backout._store.sqlite.locks import is_locked
 from backout.journal.book import storage_of
-from backout.journal.writing import RunWriter, Storage
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
 from engines import started
 from journal.test_store import FIRST, created, left, output_of, program, summary_of
 

@@ -113,3 +113,24 @@ def test_a_run_says_that_an_earlier_one_with_its_lock_left_an_undo_and_a_sweep_t
     assert '"v1"' in second.warnings[0].message
     stuck.clear()
     assert [(each.run_id, each.error) for each in sweep(script, journal, silent=True)] == [("v2", None), ("v1", None)]
+
+
+def test_a_run_that_was_resumed_by_force_is_later_than_those_that_it_went_over(journal, log):
+    script = started(log, "a")
+    deployed(script.add_step("b", fail), journal, "v1")
+    deployed(script := script.add_step("b", nothing), journal, "v2")
+    assert resume(script, journal, "v1", force=True, silent=True).ok
+    for preview in (True, False):
+        with pytest.raises(RunLockedError, match=r'"v1" was resumed by force with the lock "prod" after run "v2"'):
+            undo(script, journal, "v2", preview=preview, silent=True)
+    log.clear()
+    deployed(script, journal, "v3")
+    for run_id, force in [("v3", False), ("v1", True), ("v2", False)]:
+        undo(script, journal, run_id, force=force, silent=True)
+    assert log == ["a", "-a", "-a", "-a"]
+
+
+def test_a_run_that_was_only_retried_by_force_is_no_later_for_it(journal, log):
+    deployed(script := started(log, "a"), journal, "v1"), deployed(script, journal, "v2")
+    recover(script, journal, "v1", mode="retry", force=True, silent=True)
+    assert undo(script, journal, "v2", silent=True).steps[0].status == "rolled-back"

@@ -224,3 +224,39 @@ def test_the_steps_of_items_are_still_known_after_a_turn_with_a_script_that_had_
     ran(script(EMPTY, rollback=fail), journal)
     undone(script(EMPTY.add_step("new", nothing), rollback=fail), journal)
     assert refusal(script(EMPTY), journal) == '"each [*] / Main::a" had a rollback then, and has none now'
+
+
+def scoped(log, grouping, **options):
+    """Phase B's rollback reads a key that the host has, and that phase A writes over."""
+    steps = {
+        "A": {"handler": lambda s: {"db": "scratch"}},
+        "B": {"handler": nothing, "rollback": lambda r: log.append(r.ctx["db"]), "rollback_keys": ["db"]},
+    }
+    script = EMPTY.add_step("find", lambda s: {"db": "production"})
+    for letters in grouping:
+        inner = Script("part")
+        for letter in letters:
+            inner = inner.add_phase(letter).add_step("a", **steps[letter])
+        script = script.use(inner, **options)
+    return script
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "said", "db"),
+    [
+        (["AB"], ["A", "B"], "one mount with provides, where the script has two", "scratch"),
+        (["A", "B"], ["AB"], "two mounts with provides, where the script has one", "production"),
+    ],
+)
+@pytest.mark.parametrize("around", [lambda inner: inner, lambda inner: EMPTY.use(inner, provides="outer")])
+def test_a_mount_that_keeps_its_keys_to_itself_may_not_split_or_merge(journal, log, then, now, said, db, around):
+    ran(script := around(scoped(log, then, provides="m")), journal)
+    assert refusal(around(scoped(log, now, provides="m")), journal) == f'it had "A::a" and "B::a" in {said}'
+    undone(script, journal)
+    assert log == [db]
+
+
+def test_a_mount_that_shares_its_keys_may_split(journal, log):
+    ran(scoped(log, ["AB"]), journal)
+    undone(scoped(log, ["A", "B"]), journal)
+    assert log == ["scratch"]

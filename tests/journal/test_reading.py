@@ -350,3 +350,18 @@ def test_all_the_steps_of_a_name_are_offered_but_only_a_thousand_are_searched_fo
 
     assert offered("a", "P::a", "Q::a", "R::a", "S::a") == '"P::a", "Q::a", "R::a", "S::a"'
     assert offered("shap", *["P::a"] * 999, "P::ship", "P::shape") == '"P::ship"'
+
+
+def test_a_mapper_that_fails_when_it_is_asked_anew_is_shown_as_in_the_result(journal, log):
+    def built(mapper):
+        return started(log, "a").for_each("each", mapper, started(log, "x"))
+
+    def shown(steps):
+        return [(step.phase, step.status) for step in steps]
+
+    ran(built(lambda g: ["one"]), journal)
+    undo(built(fail), journal, "r", silent=True)
+    failed = resume(built(fail), journal, "r", silent=True)
+    assert shown(journal.get("r").steps) == shown(failed.steps) and shown(failed.steps)[-1][1] == "failed"
+    mended = resume(built(lambda g: ["two"]), journal, "r", silent=True)
+    assert shown(journal.get("r").steps) == shown(mended.steps) and mended.ok

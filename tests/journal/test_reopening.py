@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 
@@ -24,8 +25,9 @@ from backout import (
 )
 from backout._store.store import Store
 from backout.journal import reopening
-from crashing import Mortal, contents, crash_during
-from engines import fail, nothing, started
+from backout.journal.book import storage_of
+from crashing import Mortal, contents, crash_during, later
+from engines import Boom, fail, nothing, started
 
 
 class Unreadable:
@@ -103,7 +105,7 @@ def test_a_phase_is_not_cached_without_an_output(journal):
     script = Script("s").add_phase("P", cache=MemoryStore()).add_step("a", lambda s: {"x": Unreadable()})
     ran(script, journal)
     crash_during(journal, "store", "P")
-    assert f"in {journal.path} cannot be restored" in refusal(recover, script, journal)
+    assert f"in {storage_of(journal).store.name} cannot be restored" in refusal(recover, script, journal)
 
 
 @pytest.mark.parametrize(
@@ -263,3 +265,75 @@ def test_a_refusal_is_forgotten_once_the_run_has_been_taken_up(journal, log):
     assert "refusal" in contents(journal)[0].summary.details
     undo(script, journal, "r", silent=True)
     assert "refusal" not in contents(journal)[0].summary.details
+
+
+def booting(log, output, check=nothing):
+    script = Script("s").add_step("boot", lambda s: output, rollback=lambda r: log.append(r.output), provides="vm")
+    keyed = {"rollback": lambda r: log.append(r.ctx["vm"]), "rollback_keys": ["vm"]}
+    return script.add_step("use", nothing, **keyed).add_step("check", check)
+
+
+def test_an_output_that_was_undone_need_not_be_restored_to_resume_and_undo(journal, log):
+    ran(booting(log, Unreadable(), fail), journal)
+    log.clear()
+    script = booting(log, "new")
+    assert resume(script, journal, "r", silent=True).ok
+    assert journal.result(script, "r").ctx == {"vm": "new"}
+    undo(script, journal, "r", silent=True)
+    assert log == ["new", "new"]
+
+
+def test_an_output_that_was_replaced_is_needed_by_a_rollback_whose_key_came_from_it(journal, log):
+    def built(output, check):
+        script = Script("s", rollback="none").add_step("open", nothing, rollback=nothing)
+        script = script.add_step("find", lambda s: output, provides="vm")
+        return script.add_step("use", nothing, rollback=log.append, rollback_keys=["vm"]).add_step("check", check)
+
+    ran(built(Unreadable(), fail), journal)
+    journal.settle("r", "open", undone=True)
+    script = built("new", nothing)
+    assert "its class has gone" in refusal(resume, script, journal)
+    with patch.object(Unreadable, "is_readable", True):
+        assert resume(script, journal, "r", silent=True).ctx == {"vm": "new"}
+    assert "its class has gone" in refusal(undo, script, journal) and log == []
+
+
+@pytest.mark.parametrize("names", [["second"], ["first", "second"]])
+def test_a_sweep_lets_a_run_succeed_whose_last_teardowns_were_done_by_hand(journal, log, names):
+    script = started(log, "charge")
+    for name in ("first", "second"):
+        script = script.add_step(name, nothing, teardown=lambda t: log.append(t.step))
+    ran(script, journal)
+    crash_during(journal, "teardown", "Main::second")
+    for name in names:
+        journal.settle("r", name, undone=True)
+    log.clear()
+    ((_, result, _),) = sweep(script, journal, mode="resume", silent=True)
+    assert result.ok and log == ["first"] * ("first" not in names)
+
+
+def test_a_run_can_be_approved_once_its_failed_teardown_is_settled(journal):
+    mounted = Script("m").add_step("lock", nothing, teardown=fail)
+    script = ran(Script("s").use(mounted).add_phase("Then").add_approval("ok"), journal)
+    journal.settle("r", "lock")
+    result = resume(script, journal, "r", answers={"ok": True}, silent=True)
+    assert result.ok and result.outstanding == ()
+
+
+def test_a_sweep_does_not_unwind_a_waiting_run_for_a_step_that_was_undone_by_hand(journal, log):
+    script = ran(started(log, "a", "b").add_approval("ok", timeout=60), journal)
+    journal.settle("r", "b", undone=True)
+    assert sweep(script, journal, mode="resume", silent=True) == []
+    with later(61):
+        ((_, result, _),) = sweep(script, journal, mode="resume", silent=True)
+    assert result.status == "failed" and log == ["a", "b", "-a"]
+
+
+def test_a_resume_does_not_raise_the_error_of_a_guard_that_it_is_to_ask_again(journal):
+    def built(when):
+        return Script("s").add_step("notice", nothing, teardown=nothing).add_step("work", nothing, when=when)
+
+    with pytest.raises(Boom):
+        ran(built(fail), journal)
+    crash_during(journal, "teardown", "Main::notice")
+    assert resume(built(lambda g: True), journal, "r", silent=True, raise_on_error=True).ok

@@ -17,7 +17,8 @@ from backout import Journal, Script, run, undo
 from backout._store.claim import Claim
 from backout._store.refusals import RunLiveError
 from backout._store.runs import Entry, Query, Summary
-from backout.journal.writing import RunWriter, Storage
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
 from backout_core.errors import RunExistsError, RunLockedError, UnknownRunError
 
 FIRST = Entry({"n": 0}, b"\0first")
@@ -26,7 +27,8 @@ PRELUDE = """
 import asyncio, json, os, sys, threading, time
 from backout import *
 from backout._store.runs import Entry, Summary
-from backout.journal.writing import RunWriter, Storage
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
 place = json.loads(sys.argv[1])
 journal, storage = Journal(**place), Storage(place["path"], place.get("schema", "backout"), place.get("lease", 30))
 """

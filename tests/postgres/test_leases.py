@@ -8,10 +8,11 @@ import pytest
 
 from backout import Journal, JournalError
 from backout._store.runs import Entry
-from backout.journal.writing import RunWriter, Storage
-from backout_core.errors import RunLostError
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
+from backout_core.errors import RunLockedError, RunLostError
 from crashing import sql
-from journal.test_store import FIRST, output_of, summary_of
+from journal.test_store import FIRST, left, output_of, summary_of
 from postgres.servers import PASSWORD, execute, until
 
 SHORT = 1.5
@@ -98,6 +99,17 @@ def test_a_commit_whose_reply_is_lost_is_not_made_twice(relay, schema, begun, st
     second.amend([Entry({"n": 4})], summary_of("r", status="aborted"))
     second.release()
     assert len(relay.cut) == 7 and numbers(store) == [0, 1, 2, 3, 4] and store.load("r").summary.status == "aborted"
+
+
+def test_a_refusal_whose_reply_is_lost_is_given_again(relay, schema, store):
+    left(store, "r", lock="prod", status="success"), left(store, "holder", lock="prod")
+    relay.loses_replies = True
+    writer = RunWriter(Storage(relay.url, schema, 30), "r")
+    before = writer.claim(wait=False)
+    with pytest.raises(RunLockedError, match='held by run "holder"'):
+        writer.amend([Entry({"n": 1})], summary_of("r", lock="prod"))
+    writer.release()
+    assert store.load("r") == before
 
 
 def test_a_write_waits_for_a_server_that_restarts(server, begun, store):

@@ -7,7 +7,8 @@ import pytest
 
 from backout import Journal, JournalError, Script, UsageError, run, undo
 from backout._store.runs import Query
-from backout.journal.writing import RunWriter, Storage
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
 from crashing import sql
 from engines import fail, started
 from journal.test_store import FIRST, created, left, program, summary_of

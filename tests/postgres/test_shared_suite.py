@@ -6,9 +6,13 @@ from backout import Journal, PickleCodec
 from journal.test_approvals import *  # noqa: F403
 from journal.test_crashes import *  # noqa: F403
 from journal.test_history import *  # noqa: F403
+from journal.test_late_approvers import *  # noqa: F403
 from journal.test_locks import *  # noqa: F403
+from journal.test_matching import *  # noqa: F403
 from journal.test_outstanding import *  # noqa: F403
+from journal.test_reading import *  # noqa: F403
 from journal.test_recovery import *  # noqa: F403
+from journal.test_reopening import *  # noqa: F403
 from journal.test_resume import *  # noqa: F403
 from journal.test_store import *  # noqa: F403
 from journal.test_sweep import *  # noqa: F403

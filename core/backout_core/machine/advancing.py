@@ -13,7 +13,7 @@ from backout_core.events import CancelRequested, Event, RunStarted, UnwindAbando
 from backout_core.machine import resuming, transitions, unwinding
 from backout_core.machine.branches import Draft
 from backout_core.machine.ending import step_reports
-from backout_core.machine.facts import RESUME, Facts, HandBack, LateError
+from backout_core.machine.facts import RESUME, Facts, Fate, HandBack, LateError, Record
 from backout_core.machine.run import Failure, Run, Settings, new_run
 from backout_core.machine.state import Branch, State, TearingDown, Unwinding, new_state
 from backout_core.machine.states import Stopping
@@ -217,7 +217,8 @@ def _resume(draft: Draft) -> None:
     kept = resuming.kept(draft.history, run)
     draft.run = evolve(_new_run(run.plan, run.settings, run.input), kept=kept, taken_up=True)
     earlier = sorted(kept.records.values(), key=lambda record: record.step.path)
-    draft.take(_started(run, tuple(record.report for record in earlier)), RESUME, *resuming.reopened(records))
+    warnings = resuming.reopened(records, run.failure, kept)
+    draft.take(_started(run, tuple(record.report for record in earlier)), RESUME, *warnings)
     draft.begin()
 
 
@@ -227,19 +228,27 @@ def _settle_by_hand(draft: Draft, address: str, undone: bool) -> None:
         past = record.past if record.fate == "standing" else transitions.past_by_hand(record.step, record.past)
         record = evolve(
             record,
-            fate="undone by hand" if undone and record.fate == "standing" else record.fate,
+            fate=_fate_by_hand(draft, record) if undone and record.fate == "standing" else record.fate,
             report=outstanding.by_hand(record.report, undone, record.step.spec.teardown),
             past=evolve(past, in_doubt=False, nested=()),
         )
         before = draft.history
         draft.take(record)
-        if run.kept is not None and resuming.is_ahead(address, before, run.kept):
+        if run.kept is not None and address not in resuming.current(before, run.kept):
             # The record is from before the resume, and speaks neither for a try in flight nor for one to come.
             pasts = {**run.kept.pasts, address: resuming.past_after(record)}
             draft.change(kept=evolve(run.kept, pasts=pasts, settled={**run.kept.settled, address: record}))
             record = None
     if record is not None or any(branch.state.effect.subject.address == address for branch in draft.branches.values()):
         draft.change(by_hand=merged(run.by_hand, {address: record}))
+
+
+def _fate_by_hand(draft: Draft, record: Record) -> Fate:
+    """To run a teardown whose script has got through is to do the run's next work for it, and undoes nothing."""
+    frames = [branch.frame for branch in draft.branches.values() if isinstance(branch.frame, TearingDown)]
+    is_next = any(task.step is record.step for frame in frames for task in frame.tasks)
+    has_failed = draft.run.stage in ("forward", "waiting") and outstanding.is_undo_due(record.report)
+    return "released" if is_next or has_failed else "undone by hand"
 
 
 def _announce(draft: Draft) -> None:

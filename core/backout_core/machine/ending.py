@@ -1,20 +1,23 @@
 """The result of a run, derived from its history."""
 
-from typing import Any, cast
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, cast
 
 from attrs import frozen
 
 from backout_core.basics.quick import quick
 from backout_core.errors import ends_run
-from backout_core.machine.facts import RESUME, UNWIND, Detached, Expanded, Facts, HandBack, LateError, Remark
+from backout_core.machine.facts import RESUME, UNWIND, Detached, Expanded, Facts, HandBack, LateError, Record, Remark
 from backout_core.machine.frames import pending
 from backout_core.machine.run import Run
 from backout_core.machine.state import State
 from backout_core.notices import Notice
 from backout_core.outstanding import is_undo_due
 from backout_core.plan.planned import Block, Part, PlannedFanOut, PlannedPhase, PlannedStep
-from backout_core.results import Failed, RollbackReport, RunResult, StepReport, Succeeded
+from backout_core.results import Failed, RollbackReport, RunResult, StepRef, StepReport, Succeeded
 from backout_core.unknown import presentable
+
+Ref = TypeVar("Ref", bound=StepRef)
 
 
 @frozen
@@ -64,20 +67,22 @@ def ending(state: State) -> Ending:
             status="aborted" if ends_run(failure.error) else "failed",
             error=failure.error,
             failed_at=failure.step.ref,
-            rollbacks=tuple(
-                [undo for undo in undos if records[str(undo)].fate != "undone by hand"] if records else undos
-            ),
+            rollbacks=_unless_undone_by_hand(undos, records),
             owed=tuple(step.ref for step in sorted(owed, key=lambda step: step.path, reverse=True)),
-            left=run.left,
+            left=_unless_undone_by_hand(run.left, records),
             **common,
         )
         if failure.escaping:
-            listed = ", ".join(f'"{step}"' for step in run.left if step.reason != "cached") or "none"
+            listed = ", ".join(f'"{step}"' for step in result.left if step.reason != "cached") or "none"
             remarks.append(Remark(failure.error, f"backout undid nothing. Completed steps left in place: {listed}"))
             raises.append(failure.error)
     given = {fact.ticket: fact.error for fact in latest.of(Detached)}
     causes = tuple((given[fact.ticket], fact.error) for fact in latest.of(LateError) if fact.ticket in given)
     return Ending(result, tuple(remarks), causes, raises[0] if raises else None)
+
+
+def _unless_undone_by_hand(steps: Iterable[Ref], records: Mapping[str, Record]) -> tuple[Ref, ...]:
+    return tuple([step for step in steps if records[str(step)].fate != "undone by hand"] if records else steps)
 
 
 def has_work_standing(state: State) -> bool:
@@ -104,6 +109,7 @@ def steps_of_run(run: Run, facts: Facts) -> tuple[PlannedStep, ...]:
     while ahead:
         block = ahead.pop()
         assert type(block) is Block  # Only a phase holds steps, and it holds nothing else.
+        block = block.sole_phase or block
         if type(block.head) is PlannedPhase:
             steps += block.parts
         else:

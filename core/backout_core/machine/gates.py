@@ -10,10 +10,10 @@ from attrs import evolve
 
 from backout_core.basics.text import quoted
 from backout_core.cache import CacheEntry
-from backout_core.context_map import EMPTY, ContextMap, merged
+from backout_core.context_map import ContextMap, merged
 from backout_core.errors import MissingKeysError, ends_run
 from backout_core.events import PhaseStarted
-from backout_core.machine import settling
+from backout_core.machine import resuming, settling
 from backout_core.machine.facts import Answer, Expanded
 from backout_core.machine.run import Failure, ItemsNamed, KeyLearned, Moment, Run, Uncacheable
 from backout_core.machine.states import Admitted, Done, Guarding, Move, Note, Trying, after, new_admitted
@@ -35,7 +35,7 @@ from backout_core.protocol.effects import new_call
 from backout_core.protocol.roles import Role
 from backout_core.results import StepStatus
 from backout_core.tree.specs import ANY_ITEM
-from backout_core.tree.table import Item
+from backout_core.tree.table import Labelled
 from backout_core.unknown import OTHER_KEYS, Unknown
 
 
@@ -164,22 +164,19 @@ def _parse(gate: Guarding, value: object, at: Moment) -> Move:
     return ask(gate, "parse", at, value) if parsed else _admit(gate, value)
 
 
-def _expand(gate: Guarding, pairs: Sequence[tuple[str, object]] | None, at: Moment, unknown: object = None) -> Move:
+def _expand(gate: Guarding, pairs: Sequence[Labelled] | None, at: Moment, unknown: object = None) -> Move:
     """With no `pairs` of a label and a value, one item of `unknown` value stands in."""
     fan_out, added, taken = gate.effect.subject, set[str](), at.run.item_names
     assert isinstance(fan_out, PlannedFanOut)
     if pairs is None:
-        blocks = [fan_out.plan_item(0, Item(ANY_ITEM, unknown), True, True)]
+        blocks = [fan_out.plan_item(0, (ANY_ITEM, unknown), True, True)]
     else:
-        items, last = (
-            distinct(fan_out.name, map(Item._make, pairs), () if taken is EMPTY else taken, added),
-            len(pairs) - 1,
-        )
+        items, last = distinct(fan_out.name, pairs, taken, added), len(pairs) - 1
         blocks = [fan_out.plan_item(index, item, index == last, False) for index, item in enumerate(items)]
     block = Block(fan_out, tuple(blocks), next((block.first for block in blocks if block.first), None))
-    return (Expanded(block), ItemsNamed(frozenset(added))), Admitted(
-        block, gate.effect.input, gate.effect.ctx, gate.started
-    )
+    warnings = [] if at.run.kept is None or pairs is None else resuming.with_inherited_keys(blocks, at.run.kept)
+    admitted = Admitted(block, gate.effect.input, gate.effect.ctx, gate.started)
+    return (Expanded(block), ItemsNamed(frozenset(added)), *warnings), admitted
 
 
 def _with_entry(gate: Guarding, entry: CacheEntry | None, at: Moment) -> Move:

@@ -47,7 +47,7 @@ class Kept:
     """What a resumed run does not do again, and what its steps' earlier tries leave to the new ones. By address.
 
     `places` is where the steps of `records` are. `settled` has the records that an operator has since amended, of steps
-    that were still to be done again.
+    that were still to be done again. `items_by_position` has the values of items that only their position names.
     """
 
     records: Mapping[str, Record] = field(factory=dict)
@@ -55,6 +55,7 @@ class Kept:
     pasts: Mapping[str, Past] = field(factory=dict)
     places: Landmarks = field(factory=lambda: Landmarks(()), eq=False)
     settled: Mapping[str, Record] = field(factory=dict)
+    items_by_position: Mapping[str, object] = field(factory=dict)
 
 
 @frozen

@@ -37,7 +37,6 @@ def undos(
         run.stage != "unwinding"
     ):  # A teardown that failed when its script ended has had its turn, until one is asked for.
         due = [record for record in due if not (record.report.outstanding and outstanding.is_undo_due(record.report))]
-    left = tuple(step for step in left if records[str(step)].fate != "undone by hand")
     return tuple(_with_evictions(due) if run.settings.write_cache and run.plan.has_cache else due), left
 
 

@@ -21,7 +21,10 @@ _CONTEXT_BY_ROLE = {role: _CONTEXTS.get(terms.takes) for role, terms in TERMS.it
 
 
 class Lost:
-    """In a recovered run, stands for a value that the journal could not store."""
+    """In a recovered run, stands for a value that the journal could not store, or that it has an `error` to read."""
+
+    def __init__(self, error: JournalError | None = None) -> None:
+        self.error = error
 
 
 def context_for(running: RunningCall) -> object:

@@ -40,7 +40,9 @@ def conclude(ending: Ending, caller: Caller, options: RunOptions) -> RunResult[A
     result = _with_warnings(result, caller.broadcast.warnings)
     caller.broadcast.close()
     raises = ending.raises if caller.handed_back is None else caller.handed_back
-    if raises is None and options.raise_on_error and not result.ok:
+    if not result.ok and options.resumption is not None and options.resumption.is_only_unwinding:
+        raises = None if raises is result.error else raises
+    elif raises is None and options.raise_on_error and not result.ok:
         raises = result.error
     if raises is None:
         return result

@@ -60,6 +60,9 @@ class Resumption(Protocol):
     def outcome(self) -> Outcome: ...
     @property
     def secrets(self) -> frozenset[str]: ...
+    @property
+    def is_only_unwinding(self) -> bool:
+        """It is to go forward once this unwind is over, so its old failure is not raised."""
 
 
 @frozen(kw_only=True)

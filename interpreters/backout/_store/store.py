@@ -69,10 +69,13 @@ class Store(ABC):
         for holder in self.runs(Query(lock=lock, unfinished=True)):
             if holder.status in UNFINISHED:  # It may have just ended.
                 raise refusals.locked(lock, holder.run_id, holder.status)
-        for later in (
-            self.runs(Query(lock=lock, after=summary.number, standing=True, limit=1)) if only_if_latest else ()
-        ):
+        if not only_if_latest:
+            return
+        for later in self.runs(Query(lock=lock, after=summary.number, standing=True, limit=1)):
             raise refusals.overtaken(lock, summary.run_id, later.run_id)
+        for other in self.runs(Query(lock=lock, standing=True)):
+            if other.number < summary.number <= other.details.get("forced_over", 0):
+                raise refusals.forced_over(lock, summary.run_id, other.run_id)
 
     @abstractmethod
     def prepare(self) -> None:

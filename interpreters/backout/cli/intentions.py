@@ -25,6 +25,9 @@ from backout_core.plan.plan import AnyPlan
 from backout_core.plan.planned import PlannedStep
 from backout_core.results import RunResult, StepReport
 
+# A preview's other warnings are about the preview.
+_WORTH_KNOWING_FIRST = frozenset({"approval-reopened", "rollback-repeated"})
+
 
 class _Intentions:
     """A preview passes approvals that have no answer, where the real run will wait."""
@@ -48,7 +51,7 @@ class _Intentions:
             )
         elif isinstance(event, CleanupRetried):
             self.lines.append(("cleanup", f"{event.report.phase}::{event.report.name} (again)"))
-        elif isinstance(event, Warned) and event.warning.code == "approval-reopened":
+        elif isinstance(event, Warned) and event.warning.code in _WORTH_KNOWING_FIRST:
             self.lines.append(("note", event.warning.message))
 
     def _step(self, report: StepReport) -> None:

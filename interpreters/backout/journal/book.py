@@ -15,7 +15,8 @@ from backout.journal.records import RUN_STATUSES, LogLine, RunRecord, RunStatus,
 from backout.journal.results import result_of
 from backout.journal.sealing import RecordedRun
 from backout.journal.settling import settlement, step_named
-from backout.journal.writing import RunWriter, Storage
+from backout.journal.storage import Storage
+from backout.journal.writing import RunWriter
 from backout_core.basics import checks
 from backout_core.basics.checks import Duration
 from backout_core.errors import UsageError

@@ -52,6 +52,14 @@ def difference(plan: AnyPlan, run: Reading, values: Mapping[str, Any]) -> str | 
             changed.setdefault(name, []).append(found.option)
     for name, options in changed.items():
         return f"{quoted([name])} differs in {' and '.join(options)}, which could change what a rollback gets"
+    if "tree" in run.session:
+        scopes = _scopes(tree_from(run.session["tree"])), _scopes(plan.tree)
+        for earlier, later in pairwise(line["name"] for line in then):
+            shared_then, shared_now = (len(scope[earlier] & scope[later]) for scope in scopes)
+            if shared_then != shared_now:
+                was, has = ("one mount", "two") if shared_then > shared_now else ("two mounts", "one")
+                steps = f"{quoted([earlier])} and {quoted([later])}"
+                return f"it had {steps} in {was} with provides, where the script has {has}"
     for _, (first, *others) in _inputs_then(plan.tree, run, values):
         if others:
             phases = [quoted([place.partition(" ")[2]]) for place in (first, others[0])]
@@ -127,6 +135,20 @@ def _lists(tree: Tree) -> Iterator[tuple[int, str]]:
     for position, (name, spec) in enumerate(named(tree.row)):
         if isinstance(spec, FanOutSpec) and spec.items == "list":
             yield position, name
+
+
+def _scopes(tree: Tree) -> dict[str, set[int]]:
+    """For each step, the positions of the mounts around it that keep their keys to themselves."""
+    found: dict[str, set[int]] = {}
+    around: list[set[int]] = [set()]
+    for position, (name, spec) in enumerate(named(tree.row)):
+        if isinstance(spec, End):
+            around.pop()
+        elif isinstance(spec, MountSpec | FanOutSpec):
+            around.append(around[-1] | {position} if isinstance(spec, MountSpec) and spec.provides else around[-1])
+        elif isinstance(spec, StepSpec):
+            found[name] = around[-1]
+    return found
 
 
 def _mounts_given_values(tree: Tree) -> dict[int, list[str]]:

@@ -70,6 +70,7 @@ class Reading:
         self._items: dict[str, list[str]] = {}
         self._lines_then: dict[int, Line] = {}
         self._in_flight: dict[str, str] = {}  # Of phases, mounts and fan-outs too.
+        self._failed: set[str] = set()  # Since the run last began to go forward.
         self._crashes: Counter[tuple[str, bool]] = Counter()
         for body, _ in entries:
             self.take(body)
@@ -79,7 +80,7 @@ class Reading:
 
     @property
     def steps(self) -> list[StepSeen]:
-        """In declared order. Last come those of items that a resumed run no longer has, if they left anything."""
+        """In declared order. Last come those of items that a resumed run no longer has, if they still matter."""
         listed: dict[str, StepSeen] = {}
         ahead, opened = self._order[::-1], set[str]()
         while ahead:
@@ -90,8 +91,8 @@ class Reading:
             elif fan_out not in opened:
                 opened.add(fan_out)
                 ahead += reversed(self._items[fan_out])
-        rest = [step for address, step in self._steps.items() if step.report.outstanding and address not in listed]
-        return [*listed.values(), *rest]
+        rest = (step for address, step in self._steps.items() if address not in listed)
+        return [*listed.values(), *(step for step in rest if step.report.outstanding or step.address in self._failed)]
 
     @property
     def outstanding(self) -> tuple[Outstanding, ...]:
@@ -131,7 +132,9 @@ class Reading:
             self._take_intents(body)
 
     def _take_outcome(self, body: Body) -> None:
-        if body["kind"] == "restarted":
+        if body["kind"] == "resume":
+            self._failed.clear()
+        elif body["kind"] == "restarted":
             self._count_crash()
             for address in [*self._in_flight]:  # What the run still wants is among this entry's intents.
                 self._note_call(address, None)
@@ -147,6 +150,8 @@ class Reading:
             step = self._steps.setdefault(f"{report.phase}::{report.name}", StepSeen(report))
             step.report, step.ended_at = report, step.ended_at or body.get("clock")
             self._note_call(step.address, None)
+            if report.status == "failed":
+                self._failed.add(step.address)
 
     def _take_intents(self, body: Body) -> None:
         for role, address, attempt in body["intents"]:

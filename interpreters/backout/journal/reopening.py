@@ -10,7 +10,8 @@ from attrs import evolve, field, frozen
 from backout._caching.snapshot import snapshot_of
 from backout._runs.options import RunOptions
 from backout._runs.preparation import Prepared
-from backout._store.runs import UNFINISHED
+from backout._store.runs import UNFINISHED, Query
+from backout.journal import unreadable
 from backout.journal.book import Journal, storage_of
 from backout.journal.matching import absent_keys
 from backout.journal.recorder import Recorder
@@ -33,6 +34,10 @@ from backout_core.protocol.outcomes import Elapsed, Outcome, Restarted, ResumeRe
 Purpose: TypeAlias = Literal["unwind", "go on", "resume", "retry", "undo"]
 
 
+class UndoneByHand(JournalError):
+    """An unfinished run cannot go forward, since it would count on work that is gone."""
+
+
 @frozen
 class Resumption:
     """A replayed run, the outcome that sets it going again, and the masked answers that its values hold."""
@@ -40,6 +45,7 @@ class Resumption:
     state: State
     outcome: Outcome
     secrets: frozenset[str] = field(repr=False)
+    is_only_unwinding: bool
 
 
 class Claimed:
@@ -62,11 +68,6 @@ class Claimed:
     def was_cancelled(self) -> bool:
         return self._recorder is not None and self._recorder.was_cancelled
 
-    @property
-    def undone_by_hand(self) -> list[str]:
-        """The steps that keep an unfinished run from going forward."""
-        return [body["step"] for body in self.reading.since_rest if body["kind"] == "settled" and body["undone"]]
-
     def note(self, **details: object) -> None:
         """They are stored with the summary's next write."""
         self._writer.summary = with_details(self._writer.summary, **details)
@@ -84,18 +85,21 @@ class Claimed:
             self._store.require_lock_free(self.summary, only_if_latest=not force)
         replay = Replay(self._run, self.reading, today)
         state = replay.state(whole=purpose in ("go on", "resume"))
-        going_on = not advance(state, outcome)[0].run.halted
+        taken_up = advance(state, outcome)[0]
+        going_on = not taken_up.run.halted
+        if going_on and not has_ended:
+            self._refuse_undone_by_hand(state)
         # One that crashed in an undo or a retry goes on with that, whatever it is taken up for.
         asked = {purpose, *(body["kind"] for body in self.reading.since_rest)}
-        _require_data_for_undos(replay, state, going_on, retrying=not asked.isdisjoint(("undo", "retry")))
-        if going_on and not has_ended:
-            self._refuse_undone_by_hand()
+        _require_data(replay, state, taken_up, retrying=not asked.isdisjoint(("undo", "retry")))
         if going_on:
             state = _with_fresh_cache(replay, state)
         elif as_if_unwound:
             state, outcome = _unwound(state, outcome), ResumeRequested(outcome.at)
         if has_ended and purpose != "retry":
             self.note(retries=0)
+        if has_ended and purpose == "resume" and force and self.summary.lock is not None:
+            self.note(forced_over=self._store.runs(Query(lock=self.summary.lock, limit=1))[0].number)
         self.is_only_unwinding = purpose == "resume" and isinstance(outcome, Restarted) and state.run.halted
         self._recorder = Recorder(self._writer, self._run.codecs, only_if_latest=has_ended and not force)
         flags = {flag.name: flag.default for flag in today.definition.flags} | replay.values["flags"]
@@ -105,9 +109,8 @@ class Claimed:
             run_id=self.summary.run_id,
             flags=MappingProxyType(flags),
             cache=self.reading.session["cache"],
-            raise_on_error=options.raise_on_error and not self.is_only_unwinding,
             recorder=self._recorder,
-            resumption=Resumption(state, outcome, secrets),
+            resumption=Resumption(state, outcome, secrets, self.is_only_unwinding),
         )
         return Prepared(state.run.plan, replay.values["input"], options)
 
@@ -145,10 +148,11 @@ class Claimed:
             )
         return ResumeRequested(at)
 
-    def _refuse_undone_by_hand(self) -> None:
-        if undone := self.undone_by_hand:
+    def _refuse_undone_by_hand(self, state: State) -> None:
+        settled = state.run.by_hand.copy()
+        if undone := [address for address, record in settled.items() if record and record.fate == "undone by hand"]:
             remedy = "undo" if self.summary.status == "waiting" else "unwind"
-            raise JournalError(
+            raise UndoneByHand(
                 f"{quoted(undone)} was undone by hand, so the run cannot go forward; {remedy} it instead"
             )
 
@@ -181,37 +185,12 @@ def _with_fresh_cache(replay: Replay, state: State) -> State:
     return state
 
 
-def _require_data_for_undos(replay: Replay, state: State, going_on: bool, retrying: bool) -> None:
-    """An output that cannot be restored is passed over only if nothing still to be called could want it."""
-    records = Facts(state.history).records()
-    due = [
-        record
-        for record in records.values()
-        if record.fate == "standing" and (record.step.spec.rollback or record.step.spec.teardown)
-    ]
-    cleans_up = retrying and any(record.report.cleanup_error is not None for record in records.values())
-    context_wanted = going_on or cleans_up or _is_context_still_read(state)
-    for source in (record for address, record in records.items() if address in replay.unreadable):
-        step = source.step
-        wanted = {key for record in due if record.step.path > step.path for key in record.step.spec.rollback_keys}
-        # A mapping could hold any key, and a mount may have put it under another.
-        may_hold = step.spec.provides is None or step.origin.path != ()
-        if (
-            context_wanted
-            or any(record is source for record in due)
-            or (wanted and may_hold)
-            or step.spec.provides in wanted
-        ):
-            raise replay.unreadable[step.address]
+def _require_data(replay: Replay, state: State, taken_up: State, retrying: bool) -> None:
+    records = Facts(state.history).records().values()
+    due = [each for each in records if each.fate == "standing" and (each.step.spec.rollback or each.step.spec.teardown)]
+    cleans_up = retrying and any(record.report.cleanup_error is not None for record in records)
+    if not taken_up.run.halted or cleans_up or unreadable.is_context_still_read(state):
+        unreadable.require_context(taken_up)
+    unreadable.require_data_for(due, state)
     if problem := absent_keys(due, replay.reading):
         raise replay.differs(problem)
-
-
-def _is_context_still_read(state: State) -> bool:
-    """A cleanup is given the whole context, and a phase's cache entry is made from it."""
-    for call in state.awaited.values():
-        if isinstance(call, Call):
-            cleans_up = call.terms.takes in ("try", "cleanup") and call.step.spec.cleanup
-            if call.terms.takes == "store" or (cleans_up and call.subject.address not in state.run.by_hand):
-                return True
-    return False

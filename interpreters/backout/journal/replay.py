@@ -26,12 +26,11 @@ class ScriptDiffers(JournalError):
 
 
 class Replay:
-    """A recorded run and a script that fits it. `unreadable` has the outputs that could not be restored, by step."""
+    """A recorded run and a script that fits it."""
 
     def __init__(self, run: RecordedRun, reading: Reading, today: AnyPlan) -> None:
         self._run_id, self._entries, self._codecs, self._today = run.summary.run_id, run.entries, run.codecs, today
         self.reading = reading
-        self.unreadable: dict[str, JournalError] = {}
         if today.name != reading.session["script"]:
             raise self.differs(f"it is a run of {quoted([reading.session['script']])}, not {quoted([today.name])}")
         self.values: dict[str, Any] = run.codecs.decoded(reading.session_entry.value, "the input")
@@ -87,8 +86,7 @@ class Replay:
         except JournalError as error:
             if not effect.terms.is_try:
                 raise
-            self.unreadable[effect.subject.address] = error
-            return Lost()
+            return Lost(error)
 
     def _followed(self, body: Mapping[str, Any], effects: Sequence[Effect]) -> dict[tuple[Any, ...], Call | Wait]:
         intents, recorded = intents_of(effects), body.get("intents", [])

@@ -7,6 +7,7 @@ from backout._values.errors import PackedError, restored, with_outstanding
 from backout.journal.entries import MOST_ERROR_TEXT, recorded_error
 from backout.journal.replay import Replay
 from backout.journal.sealing import Codecs, RecordedRun
+from backout.journal.unreadable import require_context
 from backout_core import machine
 from backout_core.basics.text import quoted
 from backout_core.errors import JournalError, RunWaiting
@@ -23,12 +24,10 @@ _NOT_ENDED = {
 def result_of(run: RecordedRun, today: AnyPlan) -> RunResult[Any]:
     if run.summary.status in _NOT_ENDED:
         raise JournalError(f"run {quoted([run.summary.run_id])} {_NOT_ENDED[run.summary.status]}")
-    replay = Replay(run, run.read(), today)
-    state = replay.state(whole=False, error_from=partial(_rebuilt, run.codecs))
+    state = Replay(run, run.read(), today).state(whole=False, error_from=partial(_rebuilt, run.codecs))
     if state.waiting:
         raise RunWaiting(run.summary.run_id, (step.ref for step, _ in state.approvals))
-    for error in replay.unreadable.values():
-        raise error
+    require_context(state)
     return machine.ending(state).result
 
 

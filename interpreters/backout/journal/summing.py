@@ -71,7 +71,10 @@ def counted(summary: Summary, outstanding: Sequence[Outstanding]) -> Summary:
 
 
 def with_details(summary: Summary, **details: object) -> Summary:
-    """`retries` counts those that sweeps have made in a row, and `refusal` is why a sweep last left the run alone."""
+    """`retries` counts those that sweeps have made in a row, and `refusal` is why a sweep last left the run alone.
+
+    `forced_over` is the number of the newest run with its lock when it was last resumed by force.
+    """
     return evolve(summary, details={**summary.details, **details})
 
 

@@ -1,19 +1,16 @@
-"""Opens a journal's store, and writes one run to it. What goes into the entries is decided elsewhere."""
+"""Writes one run to a journal's store. What goes into the entries is decided elsewhere."""
 
-import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from backout._store.claim import Claim
-from backout._store.opening import is_url, open_store
 from backout._store.refusals import require_text
 from backout._store.runs import Entry, StoredRun, Summary
 from backout._store.writer import Write
-from backout_core.basics import checks
-from backout_core.basics.checks import Duration
+from backout.journal.storage import Storage
 from backout_core.basics.quick import quick_evolve
 from backout_core.basics.text import quoted
-from backout_core.errors import JournalError, RunLostError, UsageError
+from backout_core.errors import JournalError, RunLostError
 from backout_core.notices import Notice
 
 if TYPE_CHECKING:
@@ -22,29 +19,7 @@ if TYPE_CHECKING:
 OnCancel: TypeAlias = Callable[["CancelledError"], object]
 # A locked file must not hold up a run's rollbacks, nor a person who has asked it to stop.
 _BUSY_SECONDS_WHEN_FAILING, _BUSY_SECONDS_WHEN_CANCELLED, _BUSY_SECONDS_AFTER_FAULT = 3.0, 1.0, 0.2
-_LEASES = (0.1, 86_400.0)
-_LONGEST_SCHEMA = 63  # PostgreSQL would cut a longer name short.
 _evolved = quick_evolve(Summary)
-
-
-class Storage:
-    """A journal's store, the lease that its runs ask for, and `details` to keep with each that it starts."""
-
-    def __init__(self, location: str | os.PathLike[str], schema: str, lease: Duration) -> None:
-        if not isinstance(location, str | os.PathLike):
-            raise UsageError(f"Journal: it was given a {type(location).__name__}; give a path or a postgresql:// URL")
-        if not (isinstance(schema, str) and schema.isprintable() and 0 < len(schema.encode()) <= _LONGEST_SCHEMA):
-            raise UsageError(f"Journal: schema is {schema!r}; give a name of at most {_LONGEST_SCHEMA} bytes")
-        self.lease = checks.seconds("Journal", "lease", lease, UsageError)
-        if not _LEASES[0] <= self.lease <= _LEASES[1]:
-            raise UsageError(f"Journal: lease is {lease!r}; give between {_LEASES[0]} seconds and a day")
-        self.is_file = not is_url(location)
-        self.details: dict[str, object] = {}
-        self.store = open_store(location, schema)
-        self._arguments = (self.store.name if self.is_file else location, schema, self.lease)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, self._arguments
 
 
 class RunWriter:

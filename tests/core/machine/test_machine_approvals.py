@@ -110,3 +110,20 @@ def test_a_resume_warns_that_it_asks_anew_for_an_approval_that_had_failed():
             "undo the run if that was meant to be final",
         )
     ]
+
+
+def test_a_resume_warns_that_it_asks_anew_for_an_approval_whose_run_was_undone():
+    said = 'approval "Main::ok" is asked anew, though the run was undone on request'
+    backed_out = waiting()
+    given = Driven(script("a", approval("ok"), approval("another"), "b"))
+    given.finish()
+    for run in (backed_out, given):
+        run.undo(), run.finish(), run.resume(), run.finish()
+        assert [(each.code, each.message) for each in run.result.warnings] == [("approval-reopened", said)]
+
+
+@pytest.mark.parametrize("parts", [(approval("ok"), "a"), ("a", "b")], ids=["its answer stands", "it has none"])
+def test_resuming_an_undone_run_that_asks_nobody_overrides_nobody(parts):
+    run = Driven(script(*parts))
+    run.finish(), run.undo(), run.finish(), run.resume(), run.finish()
+    assert (run.verdict, run.codes) == ("success", [])

@@ -222,3 +222,44 @@ def test_what_went_wrong_before_is_no_part_of_how_it_ends():
     run.raises("when a")
     assert run.ending.raises is not None and run.remarks
     assert (resumed(run), run.verdict, run.ending.raises, run.remarks) == (["when a"], "success", None, [])
+
+
+class CannotCompare:
+    def __eq__(self, other):
+        raise TypeError
+
+    __hash__ = None
+
+
+def with_other_items(then, now, item=None, **options):
+    run = Driven(script("a", each(never, item or script(plain("mail")), **options), phase("End"), "b")).past("a")
+    for items in (then, now):
+        run.returns("items each", items)
+        if options:
+            run.returns("label each", ["1", "2"])
+        if items is then:
+            failed_at("b", run).resume(), run.past("a")
+    run.finish()
+    return run.warnings
+
+
+@pytest.mark.parametrize("now", [[7, 9], [7, 9, 8], [7, CannotCompare()]])
+def test_a_resume_warns_once_if_an_item_inherits_the_keys_of_another_by_its_position(now):
+    assert with_other_items([7, 8], now) == [
+        '"each [2]" is another item than before the resume, but has the idempotency keys which that one used, so the '
+        "other side may take its work for a repeat; check that item and those after it, and give for_each a label "
+        "[key-by-position]"
+    ]
+
+
+def test_no_key_is_inherited_by_an_item_that_is_the_same_or_new_or_labelled_or_in_place_of_an_undone_one():
+    assert with_other_items([7, 8], [7, 8, 9]) == []
+    assert with_other_items([7, 8], [8, 7], label=never) == []
+    assert with_other_items([7, 8], [8, 7], script("undone")) == []
+
+
+def test_no_key_is_inherited_from_an_item_that_was_skipped():
+    run = Driven(script("a", each(never, script(plain("mail", when=never))), phase("End"), "b")).past("a")
+    run.returns("items each", [7]), run.returns("when mail[1]", False)
+    failed_at("b", run).resume(), run.past("a").returns("items each", [8]), run.finish()
+    assert run.codes == []

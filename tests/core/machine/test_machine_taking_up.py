@@ -221,3 +221,9 @@ def test_settling_a_step_that_a_resume_was_to_repeat_does_not_keep_the_next_from
     run.settle("b", undone=False)
     run.cancel()
     assert run.past("a").resume() == ["handler b"]
+
+
+def test_a_step_that_was_left_in_place_and_then_undone_by_hand_is_no_longer_left():
+    run = Driven(script("a", "b", "c", rollback="none")).past("a", "b")
+    run.raises("handler c"), run.settle("a")
+    assert run.left == ["b out-of-scope"]

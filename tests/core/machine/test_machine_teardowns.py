@@ -4,7 +4,7 @@ from backout_core.events import RetryScheduled, TeardownFinished, TryFailed, Try
 from backout_core.results import RollbackReport
 from backout_core.retry import Retry
 from backout_core.step import Unchanged
-from driven import BOOM, OTHER, Driven, cache, each, entry, final, held, mount, never, phase, script, step
+from driven import BOOM, OTHER, Driven, approval, cache, each, entry, final, held, mount, never, phase, script, step
 
 
 def test_teardowns_run_newest_first_when_the_run_ends_and_get_what_a_rollback_would():
@@ -132,3 +132,43 @@ def test_a_teardown_that_was_done_by_hand_is_not_run():
     run.settle("u")
     assert (run.restart(resume=True), run.finish()) == (["teardown t"], [])
     assert (run.statuses, run.codes) == (["success", "success"], [])
+
+
+def fates_by_hand(run):
+    return [record.fate for record in run.state.run.by_hand.values()]
+
+
+def test_teardowns_that_were_done_by_hand_once_their_script_got_through_undo_nothing():
+    run = Driven(script(held("t"), held("u"), held("v"), "a")).past("t", "u", "v", "a")
+    run.raises("teardown v")
+    for name in "tuv":
+        run.settle(name)
+    assert fates_by_hand(run) == ["released"] * 3
+    assert (run.restart(resume=True), run.verdict, run.outstanding) == ([], "success", [])
+
+
+def test_a_teardown_that_failed_and_was_done_by_hand_is_released_only_while_the_run_goes_forward():
+    def failed():
+        run = Driven(script(mount(script(held("t"))), phase("Then"), approval("ok"))).past("t")
+        run.raises("teardown t")
+        return run
+
+    asking, waiting, over = failed(), failed(), failed()
+    waiting.unanswered("ok"), over.finish()
+    for run, fate in [(asking, "released"), (waiting, "released"), (over, "undone by hand")]:
+        run.settle("t")
+        assert fates_by_hand(run) == [fate]
+
+
+def test_a_teardown_that_is_done_by_hand_before_its_time_takes_away_what_the_run_counts_on():
+    run = Driven(script(held("t"), mount(script(held("u")), prefix="m"), phase("Then"), "a")).past("t", "u")
+    run.settle("t")
+    assert (run.effects, fates_by_hand(run)) == ([], ["undone by hand"])
+
+
+def test_each_item_of_one_phase_is_torn_down_as_it_ends():
+    for items in ("xy", never):
+        run = Driven(script(each(items, script(held("t")))))
+        if items is never:
+            run.returns("items each", ["x", "y"])
+        assert run.finish() == ["teardown t[x]", "handler t[y]", "teardown t[y]"]
