@@ -129,19 +129,18 @@ class RunningCall:
 
     def signal(self) -> OwnToken:
         """Made on first use, and tied to the run's token until the call ends."""
-        if self._signal is None:
-            signal = self._signal = OwnToken()
-            run = self.caller.stopper
-            if self.ended:
-                pass
-            elif self.call.survives_cancellation:
-                self.links = [run.on_abandon(lambda: signal.cancel_aside("the run was abandoned"))]
-            else:
-                self.links = [
-                    run.on_cancel(lambda: signal.cancel_aside(reason_of(run))),
-                    run.on_abandon(signal.abandon),
-                ]
-        return self._signal
+        if self._signal is not None:
+            return self._signal
+        # Of two threads that race to make it, one wins, and that one ties it.
+        signal: OwnToken = vars(self).setdefault("_signal", made := OwnToken())
+        run = self.caller.stopper
+        if signal is not made or self.ended:
+            pass
+        elif self.call.survives_cancellation:
+            self.links = [run.on_abandon(lambda: signal.cancel_aside("the run was abandoned"))]
+        else:
+            self.links = [run.on_cancel(lambda: signal.cancel_aside(reason_of(run))), run.on_abandon(signal.abandon)]
+        return signal
 
     def surround(self) -> None:
         """Let reporters set what the callable is to find in its contextvars, such as a span. It lasts until `end`."""

@@ -82,7 +82,6 @@ class Dispatcher:
             job.begun = job.variables.run(self.execution.begin, job.running)
             self.post(job)
 
-        job.running.signal()  # Now, so that two threads never race to make it.
         try:
             self.workers.submit(work, on_exit=self.post)
             job.on_worker = True

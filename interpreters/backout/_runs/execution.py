@@ -223,7 +223,6 @@ class Execution:
     def perform(self, call: Call) -> Outcome:
         """Make a call on this thread, to its end, whatever its timeout."""
         running = self._performing[call.ticket] = RunningCall(self.caller, call)
-        running.signal()
         try:
             return self.perform_with(running)
         finally:
