@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from backout._values.classes import fields_of
 from backout_core.basics.text import quoted
+from backout_core.context_map import EMPTY, ContextMap
 from backout_core.machine.facts import Fact, Record
 from backout_core.protocol.effects import Call, Effect
 from backout_core.protocol.unfinished import PLAIN
@@ -40,7 +41,7 @@ class ChangeWatch:
                 if spec.rollback or spec.teardown:
                     if id(record.input) not in self._inputs:  # Many steps share one, which their records keep alive.
                         self._inputs[id(record.input)] = _copy(record.input)
-                    then = {name: _copy(value) for name, value in _given(record.output, record.ctx.copy())}
+                    then = {name: _copy(value) for name, value in _given(record.output, record.ctx)}
                     self._by_step[record.step.address] = then | {"input": self._inputs[id(record.input)]}
 
     def changes(self, effects: Iterable[Effect]) -> Iterator[Changed]:
@@ -48,13 +49,14 @@ class ChangeWatch:
         for call in effects:
             if isinstance(call, Call) and call.terms.takes in ("rollback", "teardown"):
                 then = self._by_step.pop(call.subject.address, {})
-                now = [("input", call.input), *_given(call.value, call.ctx.copy())] if then else []
+                now = [("input", call.input), *_given(call.value, call.ctx)] if then else []
                 if changed := [name for name, value in now if not _is_same(then[name], _copy(value))]:
                     yield Changed(call, changed)
 
 
-def _given(output: object, ctx: dict[str, object]) -> list[tuple[str, object]]:
-    return [("output", output), *((f"key {quoted([str(key)])}", value) for key, value in ctx.items())]
+def _given(output: object, ctx: ContextMap) -> list[tuple[str, object]]:
+    keys = () if ctx is EMPTY else [(f"key {quoted([str(key)])}", value) for key, value in ctx.copy().items()]
+    return [("output", output), *keys]
 
 
 def _is_same(then: object, now: object) -> bool:

@@ -52,7 +52,7 @@ def difference(plan: AnyPlan, run: Reading, values: Mapping[str, Any]) -> str | 
             changed.setdefault(name, []).append(found.option)
     for name, options in changed.items():
         return f"{quoted([name])} differs in {' and '.join(options)}, which could change what a rollback gets"
-    if "tree" in run.session:
+    if "tree" in run.session and plan.definition.body.depth:
         scopes = _scopes(tree_from(run.session["tree"])), _scopes(plan.tree)
         for earlier, later in pairwise(line["name"] for line in then):
             shared_then, shared_now = (len(scope[earlier] & scope[later]) for scope in scopes)
@@ -103,7 +103,8 @@ def as_recorded(
             table[position] = evolve(table[position], items=tuple(Item(*item) for item in values["items"][name]))
     for position, (place,) in _inputs_then(today.tree, run, values):
         table[position] = evolve(table[position], input=values["mounts"][place])
-    recorded = named(tree_from(run.session["tree"]).row) if "tree" in run.session else ()
+    fans_out = "tree" in run.session and any(isinstance(spec, FanOutSpec) for spec in row)
+    recorded = named(tree_from(run.session["tree"]).row) if fans_out else ()
     paces = {name: spec.at_once for name, spec in recorded if isinstance(spec, FanOutSpec)}
     steps = {line["name"] for line in run.lines.values()}
     kept: list[tuple[Spec | End, Code]] = []

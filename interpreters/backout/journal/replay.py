@@ -62,7 +62,9 @@ class Replay:
             if state is None:
                 state, effects, _ = machine.start(plan, self.values["input"], settings, body["reason"])
             else:
-                effect = issued.get(tuple(body.get("effect", ())))
+                # A call holds a context, so it is let go once nothing more can be heard of it.
+                find = issued.pop if body["kind"] == "returned" else issued.get
+                effect = find(tuple(body.get("effect", ())), None)
                 state, effects, _ = machine.advance(
                     state, outcome_of(body, effect, self._value(entry, effect), error_from)
                 )

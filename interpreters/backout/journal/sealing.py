@@ -81,8 +81,8 @@ class RecordedRun:
     @cached_property
     def entries(self) -> list[Entry]:
         return [
-            Entry(body | self.codecs.open(body["sealed"]) if "sealed" in body else body, value)
-            for body, value in self._stored
+            Entry(entry.body | self.codecs.open(entry.body["sealed"]), entry.value) if "sealed" in entry.body else entry
+            for entry in self._stored
         ]
 
     def read(self) -> Reading:

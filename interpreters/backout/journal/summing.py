@@ -11,6 +11,7 @@ from attrs import evolve
 from backout._store.runs import Query, Summary
 from backout._store.store import Store
 from backout._values.errors import Packer
+from backout_core.basics.quick import quick
 from backout_core.basics.text import quoted
 from backout_core.machine import State, ending
 from backout_core.machine.ending import has_work_standing
@@ -20,18 +21,19 @@ from backout_core.results import Failed, Outstanding
 
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 3600.0
 _MOST_WAITING = 100
+_summary = quick(Summary)
 
 
 def new_summary(run_id: str, script: str, codec: str, lock: str | None) -> Summary:
     user, host = _whereabouts()
-    return Summary(run_id, script, codec, time.time(), lock, standing=True, details={"by": user, "on": host})
+    return _summary(run_id, script, codec, time.time(), lock, standing=True, details={"by": user, "on": host})
 
 
 def summed_up(summary: Summary, state: State, packer: Packer, discreet: bool) -> Summary:
     """With `discreet`, it has no address and no error's message."""
     details = {name: value for name, value in summary.details.items() if name not in ("waiting", "refusal")}
     fixed = (summary.run_id, summary.script, summary.codec, summary.started_at, summary.lock)
-    updated = partial(Summary, *fixed, standing=True, details=details, number=summary.number)
+    updated = partial(_summary, *fixed, standing=True, details=details, number=summary.number)
     if state.waiting:
         details["waiting"] = [step.name if discreet else step.address for step, _ in state.approvals[:_MOST_WAITING]]
         deadlines = [deadline for _, deadline in state.approvals if deadline is not None]
