@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from backout import Journal, Script, ThreadedInterpreter, plan, run, run_async
+from backout import Journal, Script, ThreadedInterpreter, plan, read_cache, run, run_async
 from harness import best_of, finish, handlers, per_step, row, script_of, times_of
 
 STEPS, SMALL, LARGE = 1_000, 1_000, 10_000
+SIZES = (10, 4, 1)
 
 
 def fan_out(items: int, steps: int) -> Script[None]:
@@ -19,16 +20,26 @@ def fan_out(items: int, steps: int) -> Script[None]:
 
 
 def steps() -> None:
-    """Listed items are part of the plan, like plain steps. A mapper's are planned during the run, which is counted."""
-    scripts = {"plain": script_of(handlers(STEPS))}
-    for size in (10, 4, 1):
+    """Listed items are in a ready plan. A mapper's are planned during the run, so their baseline is planned too."""
+    plain = script_of(handlers(STEPS))
+    snapshot = read_cache(plain)  # Without one, `plan` would give the plan that it made before.
+    cases = {
+        "plain": partial(run, plan(plain), silent=True),
+        "planned": lambda: run(plan(plain, cache=snapshot), silent=True),
+    }
+    for size in SIZES:
         listed = Script[None]("fan-out").for_each("each", list(range(STEPS // size)), script_of(handlers(size)))
-        scripts |= {f"a listed item of {size}": listed, f"a mapper's item of {size}": fan_out(STEPS // size, size)}
-    times = times_of({name: partial(run, plan(script), silent=True) for name, script in scripts.items()}, rounds=40)
-    plain = times.pop("plain")
-    for name, taken in times.items():
-        ratio = median(mine / other for mine, other in zip(taken, plain, strict=True))
-        row(f"a step of {name}", per_step(median(taken), STEPS), ratio, "a plain step", 1.5)
+        cases[f"a listed item of {size}"] = partial(run, plan(listed), silent=True)
+        cases[f"a mapper's item of {size}"] = partial(run, plan(fan_out(STEPS // size, size)), silent=True)
+    times = times_of(cases, rounds=40)
+    for size in SIZES:
+        for name, theirs, baseline, target in [
+            (f"a listed item of {size}", "plain", "a plain step", 1.5),
+            (f"a mapper's item of {size}", "planned", "a plain step, with planning", 1.5),
+            (f"a mapper's item of {size}", "plain", "a plain step", None),
+        ]:
+            ratio = median(mine / other for mine, other in zip(times[name], times[theirs], strict=True))
+            row(f"a step of {name}", per_step(median(times[name]), STEPS), ratio, baseline, target)
 
 
 def whole(items: int, journaled: bool) -> None:

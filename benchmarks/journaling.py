@@ -1,4 +1,4 @@
-"""What the journal costs: a step, a recovery, a listing; and in both stores, a lone run, many at once, and a sweep.
+"""What it costs to write a journal: a step; and in both stores, a lone run, many at once, and a sweep.
 
 Needs the `bench` extra, and PostgreSQL's programs, with which it starts a server of its own.
 """
@@ -19,8 +19,8 @@ from typing import Any
 import psycopg
 from dbos import DBOS
 
-from backout import Journal, Script, plan, recover, run, run_async, sweep
-from harness import best_of, fail, finish, handlers, per_step, row, script_of, undo
+from backout import Journal, Script, plan, run, run_async, sweep
+from harness import best_of, finish, handlers, per_step, row, script_of, undo
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from postgres.servers import Postgres, execute
@@ -49,60 +49,7 @@ def step(folder: Path) -> None:
     row("journaled step", per_step(best["ours"], STEPS), best["ours"] / best["bare"], "a bare WAL commit", 2)
 
 
-def recovery(folder: Path) -> None:
-    """Replay a run that died in its last step, and walk through its unwind."""
-    cases = {}
-    for count in (1_000, 10_000):
-        journal, script = Journal(folder / f"{count}.db"), script_of(handlers(count))
-        run(script, silent=True, journal=journal, run_id="r")
-        with closing(sqlite3.connect(journal.path)) as connection, connection:
-            connection.execute("DELETE FROM entries WHERE place = (SELECT max(place) FROM entries)")
-        cases[str(count)] = partial(recover, script, journal, "r", preview=True, silent=True)
-        assert cases[str(count)]().steps[0].status == "rolled-back"
-    best = best_of(cases, rounds=5)
-    row(
-        "replaying 10,000 steps",
-        per_step(best["10000"], 10_000),
-        best["10000"] / 10 / best["1000"],
-        "a step at 1,000",
-        2,
-    )
-
-
-def fan_out(folder: Path) -> None:
-    """Read, and replay, a run whose items were all done and undone."""
-    script = Script[int]("fan-out").for_each("each", lambda g: range(g.input), script_of(handlers(1)))
-    doomed = script.add_phase("End").add_step("last", fail)
-    journal = Journal(folder / "fan-out.db")
-    for count in (1_000, 10_000):
-        run(doomed, count, silent=True, journal=journal, run_id=str(count))
-    asks: dict[str, Callable[[str], object]] = {"reading": journal.get, "replaying": partial(journal.result, doomed)}
-    for doing, ask in asks.items():
-        best = best_of({run_id: partial(ask, run_id) for run_id in ("1000", "10000")}, rounds=3)
-        ratio = best["10000"] / 10 / best["1000"]
-        row(f"{doing} 10,000 items", per_step(best["10000"], 10_000), ratio, "an item at 1,000", 2)
-
-
-def listing(folder: Path) -> None:
-    cases = {}
-    for count in (100, 100_000):
-        journal = Journal(folder / f"list-{count}.db")
-        rows = [(f"run-{index}", "failed" if index < 20 else "success", time.time()) for index in range(count)]
-        with closing(sqlite3.connect(journal.path)) as connection, connection:
-            insert = "INSERT INTO runs (run_id, script, codec, status, started_at) VALUES (?, 's', 'json', ?, ?)"
-            connection.executemany(insert, rows)
-        cases[str(count)] = lambda path=journal.path: (Journal(path).runs(limit=50), Journal(path).runs("failed"))
-    best = best_of({**cases, "all": journal.runs}, rounds=5)
-    row(
-        "newest and failed of 100,000 runs",
-        f"{best['100000'] * 1e3:.1f} ms",
-        best["100000"] / best["100"],
-        "of 100 runs",
-    )
-    row("all of 100,000 runs", f"{best['all'] * 1e3:.0f} ms", best["all"] / best["100000"], "that listing")
-
-
-def lone_run(store: str, journal: Journal, commit: Callable[[], object]) -> None:
+def short_run(label: str, journal: Journal, commit: Callable[[], object], target: float | None = 2.5) -> None:
     made = plan(script_of(handlers(5)))
     best = best_of(
         {
@@ -111,8 +58,13 @@ def lone_run(store: str, journal: Journal, commit: Callable[[], object]) -> None
         },
         rounds=9,
     )
-    figure = f"{best['ours'] / LONE_RUNS * 1e3:.2f} ms"
-    row(f"{store}: a lone five-step run", figure, best["ours"] / best["bare"], "seven bare commits", 2.5)
+    row(label, f"{best['ours'] / LONE_RUNS * 1e3:.2f} ms", best["ours"] / best["bare"], "seven bare commits", target)
+
+
+def while_a_run_is_open(journal: Journal, measure: Callable[[], object]) -> None:
+    """Only the end of a process's last run folds the log into the file."""
+    script = Script[None]("open").add_step("measure", lambda _: measure())
+    run(script, journal=journal, silent=True, handle_signals=False, raise_on_error=True)
 
 
 async def work(_: object) -> dict[str, int]:
@@ -192,9 +144,11 @@ def both_stores(folder: Path, url: str) -> None:
     journals = {"SQLite": Journal(folder / "service.db"), "PostgreSQL": Journal(url)}
     with closing(bare_file(folder / "bare-run.db")) as file, psycopg.connect(url, autocommit=True) as server:
         server.execute("CREATE TABLE log (step integer, output bytea)")
-        lone_run("SQLite", journals["SQLite"], lambda: file.execute("INSERT INTO log VALUES (?, ?)", (1, b"output")))
-        insert = "INSERT INTO log VALUES (%s, %s)"
-        lone_run("PostgreSQL", journals["PostgreSQL"], lambda: server.execute(insert, (1, b"output")))
+        in_file = journals["SQLite"], partial(file.execute, "INSERT INTO log VALUES (?, ?)", (1, b"output"))
+        on_server = journals["PostgreSQL"], partial(server.execute, "INSERT INTO log VALUES (%s, %s)", (1, b"output"))
+        short_run("SQLite: a lone five-step run", *in_file)
+        while_a_run_is_open(journals["SQLite"], lambda: short_run("SQLite: one while another is open", *in_file, None))
+        short_run("PostgreSQL: a lone five-step run", *on_server)
     ours = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'backout'"
     crowd("SQLite", journals["SQLite"], lambda: 0)
     crowd("PostgreSQL", journals["PostgreSQL"], lambda: execute(url, ours)[0][0])
@@ -205,8 +159,7 @@ def both_stores(folder: Path, url: str) -> None:
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as scratch:
-        for benchmark in (step, recovery, fan_out, listing):
-            benchmark(Path(scratch))
+        step(Path(scratch))
         with Postgres() as postgres:
             both_stores(Path(scratch), postgres.url)
     finish()

@@ -15,6 +15,7 @@ NAMES = [
     "fanning_out",
     "caching",
     "journaling",
+    "reading",
     "peers",
     "stress",
     "terminal",
