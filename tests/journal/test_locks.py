@@ -1,9 +1,11 @@
 import subprocess
 from contextlib import suppress
+from itertools import product
 
 import pytest
 
 from backout import RunLockedError, RunWaiting, Script, UsageError, recover, resume, run, sweep, undo
+from backout.journal.recorder import Recorder
 from crashing import Mortal, later
 from engines import fail, nothing, started
 from journal.test_store import program
@@ -115,19 +117,57 @@ def test_a_run_says_that_an_earlier_one_with_its_lock_left_an_undo_and_a_sweep_t
     assert [(each.run_id, each.error) for each in sweep(script, journal, silent=True)] == [("v2", None), ("v1", None)]
 
 
-def test_a_run_that_was_resumed_by_force_is_later_than_those_that_it_went_over(journal, log):
+def failed_then_shipped(journal, log, *failed):
     script = started(log, "a")
-    deployed(script.add_step("b", fail), journal, "v1")
-    deployed(script := script.add_step("b", nothing), journal, "v2")
-    assert resume(script, journal, "v1", force=True, silent=True).ok
-    for preview in (True, False):
-        with pytest.raises(RunLockedError, match=r'"v1" was resumed by force with the lock "prod" after run "v2"'):
-            undo(script, journal, "v2", preview=preview, silent=True)
-    log.clear()
-    deployed(script, journal, "v3")
-    for run_id, force in [("v3", False), ("v1", True), ("v2", False)]:
-        undo(script, journal, run_id, force=force, silent=True)
-    assert log == ["a", "-a", "-a", "-a"]
+    for run_id in failed:
+        deployed(script.add_step("b", fail), journal, run_id)
+    deployed(script := script.add_step("b", nothing), journal, "shipped")
+    return script
+
+
+def forced(script, journal, run_id):
+    assert resume(script, journal, run_id, force=True, silent=True).ok
+
+
+def test_runs_are_undone_in_the_reverse_of_the_order_in_which_they_were_started_or_resumed_by_force(journal, log):
+    script = failed_then_shipped(journal, log, "v0", "v1", "v2")
+    for run_id in ("v1", "v0", "v2"):
+        forced(script, journal, run_id)
+    deployed(script, journal, "new")
+    order = ["new", "v2", "v0", "v1", "shipped"]
+    for at, latest in enumerate(order):
+        for earlier, preview in product(order[at + 1 :], (True, False)):
+            with pytest.raises(RunLockedError, match=f'took the lock "prod" after run "{earlier}"'):
+                undo(script, journal, earlier, preview=preview, silent=True)
+        assert undo(script, journal, latest, silent=True).steps[0].status == "rolled-back"
+
+
+@pytest.mark.parametrize("slow", ["undo", "forced resume"])
+def test_a_run_that_gets_in_while_another_is_being_replayed_is_not_gone_over(journal, log, monkeypatch, slow):
+    script, take_over = failed_then_shipped(journal, log, "v1"), Recorder.take_over
+
+    def late(*given):
+        monkeypatch.setattr(Recorder, "take_over", take_over)
+        forced(script, journal, "v1") if slow == "undo" else deployed(script, journal, "new")
+        log.clear()
+        return take_over(*given)
+
+    monkeypatch.setattr(Recorder, "take_over", late)
+    with pytest.raises(RunLockedError, match="took the lock"):
+        undo(script, journal, "shipped", silent=True) if slow == "undo" else forced(script, journal, "v1")
+    assert log == []
+
+
+def test_a_run_that_was_resumed_by_force_is_not_pruned_while_it_bars_an_undo(journal, log):
+    script = Script("s").add_step("a", nothing, rollback=lambda r: log.append(r.input) or 1 / (r.input == "v1"))
+    for run_id in ("v1", "v2"):
+        run(script.add_step("b", fail), run_id, journal=journal, run_id=run_id, lock="prod", silent=True)
+    forced(script := script.add_step("b", nothing), journal, "v1")
+    assert journal.prune(0) == 0
+    ((_, _, refusal),) = sweep(script, journal, silent=True)
+    assert isinstance(refusal, RunLockedError) and log == ["v1", "v2"]
+    journal.settle("v2", "a")
+    assert journal.prune(0) == 2
 
 
 def test_a_run_that_was_only_retried_by_force_is_no_later_for_it(journal, log):

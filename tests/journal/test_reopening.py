@@ -337,3 +337,16 @@ def test_a_resume_does_not_raise_the_error_of_a_guard_that_it_is_to_ask_again(jo
         ran(built(fail), journal)
     crash_during(journal, "teardown", "Main::notice")
     assert resume(built(lambda g: True), journal, "r", silent=True, raise_on_error=True).ok
+
+
+def test_the_output_of_an_item_that_a_resumed_run_no_longer_has_need_not_be_restored(journal, log):
+    def built(items, check):
+        item = Script("i").add_step("make", lambda s: Unreadable() if s.input == "old" else {}, rollback=nothing)
+        script = Script("s").add_step("find", lambda s: {"k": 1}, rollback=nothing)
+        script = script.for_each("each", lambda g: items, item).add_phase("End")
+        return script.add_step("use", check, rollback=lambda r: log.append(r.ctx["k"]), rollback_keys=["k"])
+
+    ran(built(["old"], fail), journal)
+    script = built(["new"], nothing)
+    resume(script, journal, "r", silent=True)
+    assert undo(script, journal, "r", silent=True).outstanding == () and log == [1]

@@ -186,9 +186,9 @@ def _undo(draft: Draft, cleanups: bool) -> None:
     if stage not in ("waiting", "finished"):
         return
     _announce(draft)
+    draft.change(undo_requested=True)
     records = Facts(draft.history).records()
     if stage == "waiting":
-        draft.change(undo_requested=True)
         _fault(draft, error)
     elif records or failure:
         if failure is None:
@@ -217,7 +217,7 @@ def _resume(draft: Draft) -> None:
     kept = resuming.kept(draft.history, run)
     draft.run = evolve(_new_run(run.plan, run.settings, run.input), kept=kept, taken_up=True)
     earlier = sorted(kept.records.values(), key=lambda record: record.step.path)
-    warnings = resuming.reopened(records, run.failure, kept)
+    warnings = resuming.reopened(records, run.failure.step, run.undo_requested, kept)
     draft.take(_started(run, tuple(record.report for record in earlier)), RESUME, *warnings)
     draft.begin()
 

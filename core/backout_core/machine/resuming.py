@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from backout_core.basics.text import describe
-from backout_core.errors import RunUndoneError
 from backout_core.machine.facts import RESUME, Answer, Expanded, Facts, History, Past, Record
-from backout_core.machine.run import Failure, Kept, Run
+from backout_core.machine.run import Kept, Run
 from backout_core.notices import Notice
 from backout_core.plan.order import Landmarks
-from backout_core.plan.planned import Block, PlannedMount, subject_of
+from backout_core.plan.planned import Block, PlannedMount, PlannedStep, subject_of
 from backout_core.results import Outstanding
 
 
@@ -18,14 +17,14 @@ def obstacles(outstanding: Iterable[Outstanding]) -> list[Outstanding]:
     return [item for item in outstanding if item.kind != "in-doubt"]
 
 
-def reopened(records: Collection[Record], failure: Failure, kept: Kept) -> list[Notice]:
+def reopened(records: Collection[Record], stopped_at: PlannedStep, was_undone: bool, kept: Kept) -> list[Notice]:
     """Whoever answers may think that the run still waits, and not know that it was turned down or backed out."""
     asked = [record for record in records if record.step.spec.approval and record.report.attempts]
     despite = [
         (each.step, f"it had failed: {describe(error)}") for each in asked if (error := each.report.error) is not None
     ]
-    if not despite and isinstance(failure.error, RunUndoneError):
-        steps = [failure.step, *(record.step for record in asked)]
+    if was_undone and not despite:
+        steps = [stopped_at, *(record.step for record in asked)]
         again = [step for step in steps if step.spec.approval and step.address not in kept.records]
         despite = [(step, "the run was undone on request") for step in again[:1]]
     remedy = "undo the run if that was meant to be final"

@@ -65,7 +65,7 @@ class Run:
     A `fault` stops the run through no step's doing, and is its `failure` unless a step fails first. It is `halted` once
     it has either, or is cancelled. `teardowns` has those that are due, by the path of their script. `by_hand` has the
     steps that an operator has settled since the run or its unwind began, with their records if they have any.
-    A waiting run has `undo_requested` while its branches come to their ends.
+    It has `undo_requested` from when it is asked to back out until it is resumed.
     """
 
     plan: AnyPlan

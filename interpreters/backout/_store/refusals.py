@@ -45,13 +45,6 @@ def overtaken(lock: str, run_id: str, later: str) -> RunLockedError:
     )
 
 
-def forced_over(lock: str, run_id: str, earlier: str) -> RunLockedError:
-    return RunLockedError(
-        f"run {quoted([earlier])} was resumed by force with the lock {quoted([lock])} after run {quoted([run_id])}, "
-        "and its work stands; undo that run first, which takes force, or go on with force"
-    )
-
-
 def lost(run_id: str, cause: str) -> RunLostError:
     return RunLostError(
         f"run {quoted([run_id])} is no longer this process's to finish, so nothing more was done or undone: {cause}. "

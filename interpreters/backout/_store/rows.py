@@ -13,6 +13,7 @@ COLUMNS = tuple(column.name for column in fields(Summary))
 CHANGING = COLUMNS[COLUMNS.index("status") : COLUMNS.index("number")]
 _all_of = attrgetter(*COLUMNS)
 UNFINISHED = "status IN ('running', 'waiting')"
+TURN = "coalesce(moved_to, number)"
 PRUNABLE = f"NOT {UNFINISHED} AND outstanding = 0 AND owing = 0 AND in_doubt = 0"
 
 
@@ -35,9 +36,9 @@ class Rows:
         return values
 
     def summary_of(self, row: Sequence[Any]) -> Summary:
-        run_id, script, codec, started_at, lock, status, ended_at, error, *counts, standing, due, details, number = row
+        run_id, script, codec, started_at, lock, status, ended_at, error, *rest = row
+        owing, in_doubt, outstanding, standing, due, details, moved_to, number = rest
         text = self.restored
-        owing, in_doubt, outstanding = counts
         return Summary(
             text(run_id),
             text(script),
@@ -53,6 +54,7 @@ class Rows:
             bool(standing),
             due,
             {} if details in (None, "{}") else json.loads(details),
+            moved_to,
             number,
         )
 
@@ -80,7 +82,7 @@ class Rows:
         if query.lock is not None:
             require(f"lock = {mark}", self.stored(query.lock))
         if query.after is not None:
-            require(f"number > {mark}", query.after)
+            require(f"{TURN} > {mark}", query.after)
         if query.outstanding:
             require("outstanding > 0")
         if query.standing:

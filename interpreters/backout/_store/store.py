@@ -53,7 +53,7 @@ class Store(ABC):
         """Commit entries and a new summary, both or neither.
 
         A summary that makes an ended run unfinished takes its lock. RunLockedError is raised if another run has that;
-        or, with `only_if_latest`, if a later run with that lock has work standing.
+        or, with `only_if_latest`, if a run with that lock and a later turn than this summary's has work standing.
         """
         values = None if summary is None else self.rows.values_of(summary)
         return Write(self, "append", claim, [*map(packed, entries)], values, only_if_latest)
@@ -69,13 +69,8 @@ class Store(ABC):
         for holder in self.runs(Query(lock=lock, unfinished=True)):
             if holder.status in UNFINISHED:  # It may have just ended.
                 raise refusals.locked(lock, holder.run_id, holder.status)
-        if not only_if_latest:
-            return
-        for later in self.runs(Query(lock=lock, after=summary.number, standing=True, limit=1)):
-            raise refusals.overtaken(lock, summary.run_id, later.run_id)
-        for other in self.runs(Query(lock=lock, standing=True)):
-            if other.number < summary.number <= other.details.get("forced_over", 0):
-                raise refusals.forced_over(lock, summary.run_id, other.run_id)
+        if only_if_latest and (later := self.runs(Query(lock=lock, after=summary.turn, standing=True, limit=1))):
+            raise refusals.overtaken(lock, summary.run_id, later[0].run_id)
 
     @abstractmethod
     def prepare(self) -> None:

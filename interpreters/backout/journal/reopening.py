@@ -10,14 +10,14 @@ from attrs import evolve, field, frozen
 from backout._caching.snapshot import snapshot_of
 from backout._runs.options import RunOptions
 from backout._runs.preparation import Prepared
-from backout._store.runs import UNFINISHED, Query
+from backout._store.runs import UNFINISHED
 from backout.journal import unreadable
 from backout.journal.book import Journal, storage_of
 from backout.journal.matching import absent_keys
 from backout.journal.recorder import Recorder
 from backout.journal.replay import Replay, ScriptDiffers
 from backout.journal.sealing import RecordedRun
-from backout.journal.summing import with_details
+from backout.journal.summing import moved_last, with_details
 from backout.journal.writing import RunWriter
 from backout_core.basics.text import quoted
 from backout_core.errors import JournalError
@@ -98,8 +98,9 @@ class Claimed:
             state, outcome = _unwound(state, outcome), ResumeRequested(outcome.at)
         if has_ended and purpose != "retry":
             self.note(retries=0)
-        if has_ended and purpose == "resume" and force and self.summary.lock is not None:
-            self.note(forced_over=self._store.runs(Query(lock=self.summary.lock, limit=1))[0].number)
+        if has_ended and purpose == "resume" and force:
+            # Its new work is the latest. So it needs no force, unless yet another run gets in before it does.
+            self._writer.summary, force = moved_last(self._writer.summary, self._store), False
         self.is_only_unwinding = purpose == "resume" and isinstance(outcome, Restarted) and state.run.halted
         self._recorder = Recorder(self._writer, self._run.codecs, only_if_latest=has_ended and not force)
         flags = {flag.name: flag.default for flag in today.definition.flags} | replay.values["flags"]

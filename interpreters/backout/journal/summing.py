@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
+from math import inf, nextafter
 
 from attrs import evolve
 
@@ -33,7 +34,9 @@ def summed_up(summary: Summary, state: State, packer: Packer, discreet: bool) ->
     """With `discreet`, it has no address and no error's message."""
     details = {name: value for name, value in summary.details.items() if name not in ("waiting", "refusal")}
     fixed = (summary.run_id, summary.script, summary.codec, summary.started_at, summary.lock)
-    updated = partial(_summary, *fixed, standing=True, details=details, number=summary.number)
+    updated = partial(
+        _summary, *fixed, standing=True, details=details, moved_to=summary.moved_to, number=summary.number
+    )
     if state.waiting:
         details["waiting"] = [step.name if discreet else step.address for step, _ in state.approvals[:_MOST_WAITING]]
         deadlines = [deadline for _, deadline in state.approvals if deadline is not None]
@@ -61,6 +64,12 @@ def left_under(lock: str, store: Store) -> tuple[Notice, ...]:
     return (Notice("earlier-run-outstanding", message, remedy),) if earlier else ()
 
 
+def moved_last(summary: Summary, store: Store) -> Summary:
+    """With a turn after those of all the runs that have its lock, and before that of any run to come."""
+    later = [] if summary.lock is None else store.runs(Query(lock=summary.lock, after=summary.turn))
+    return evolve(summary, moved_to=nextafter(max(run.turn for run in later), inf)) if later else summary
+
+
 def counted(summary: Summary, outstanding: Sequence[Outstanding]) -> Summary:
     """With these outstanding. A sweep is due only while there is something that it can retry."""
     return evolve(
@@ -73,10 +82,7 @@ def counted(summary: Summary, outstanding: Sequence[Outstanding]) -> Summary:
 
 
 def with_details(summary: Summary, **details: object) -> Summary:
-    """`retries` counts those that sweeps have made in a row, and `refusal` is why a sweep last left the run alone.
-
-    `forced_over` is the number of the newest run with its lock when it was last resumed by force.
-    """
+    """`retries` counts those that sweeps have made in a row, and `refusal` is why a sweep last left the run alone."""
     return evolve(summary, details={**summary.details, **details})
 
 

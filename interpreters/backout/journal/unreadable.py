@@ -5,7 +5,7 @@ from collections.abc import Collection
 from backout._calls.calling import Lost
 from backout_core.errors import JournalError
 from backout_core.machine import State, resuming
-from backout_core.machine.facts import Facts, Record
+from backout_core.machine.facts import RESUME, Facts, Record
 from backout_core.protocol.effects import Call
 
 
@@ -22,11 +22,15 @@ def require_data_for(due: Collection[Record], state: State) -> None:
             raise error
     keyed = {id(record.ctx) for record in due if record.step.spec.rollback_keys}
     unreadable: dict[str, tuple[Record, JournalError]] = {}
+    current = resuming.current(state.history, state.run.kept)
+    since_resume = set(map(id, Facts(state.history, since=RESUME).of(Record)))
     for record in Facts(state.history).of(Record):
         step = record.step
         if id(record.ctx) in keyed and step.spec.rollback_keys:
             keyed.remove(id(record.ctx))  # Later records of the step share it.
             for source, error in unreadable.values():
+                if id(record) in since_resume and source.step.address not in current:
+                    continue
                 # A mapping could hold any key, and a mount may have put it under another.
                 provides, is_mounted = source.step.spec.provides, source.step.origin.path != ()
                 if source.step.path < step.path and (is_mounted or provides in (None, *step.spec.rollback_keys)):

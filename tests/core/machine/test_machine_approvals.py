@@ -117,7 +117,9 @@ def test_a_resume_warns_that_it_asks_anew_for_an_approval_whose_run_was_undone()
     backed_out = waiting()
     given = Driven(script("a", approval("ok"), approval("another"), "b"))
     given.finish()
-    for run in (backed_out, given):
+    failed = Driven(script("a", approval("ok"), "b", rollback="none")).past("a")
+    failed.returns("approval ok"), failed.raises("handler b")
+    for run in (backed_out, given, failed):
         run.undo(), run.finish(), run.resume(), run.finish()
         assert [(each.code, each.message) for each in run.result.warnings] == [("approval-reopened", said)]
 

@@ -10,7 +10,7 @@ from attrs import evolve
 
 from backout._store import refusals
 from backout._store.claim import Claim
-from backout._store.rows import CHANGING, COLUMNS, PRUNABLE, UNFINISHED, Rows
+from backout._store.rows import CHANGING, COLUMNS, PRUNABLE, TURN, UNFINISHED, Rows
 from backout._store.runs import Query, StoredRun, Summary, unpacked
 from backout._store.sqlite.claims import Claims
 from backout._store.sqlite.file import File, patiently, transaction
@@ -83,7 +83,8 @@ class SqliteStore(Store):
     def prune(self, ended_by: float) -> int:
         def erase(connection: Connection) -> int:
             old = f"ended_at <= ? AND {PRUNABLE}"
-            select = f"SELECT number, run_id, lock, standing, {old} FROM runs WHERE lock NOT NULL OR {old} ORDER BY 1"
+            runs = f"runs WHERE lock NOT NULL OR {old} ORDER BY {TURN}"
+            select = f"SELECT number, run_id, lock, standing, {old} FROM {runs}"
             pruned: dict[int, str] = {}
             locks_of_kept = set[object]()
             with transaction(connection):
@@ -219,15 +220,14 @@ class SqliteStore(Store):
         assert write.summary is not None
         if (lock := write.summary["lock"]) is None:
             return
-        values = (lock, write.claim.number)
         if write.summary["status"] in ("running", "waiting") or write.only_if_latest:
             holders = f"{_SELECT} runs INDEXED BY lock_holders WHERE lock = ? AND {UNFINISHED} AND number != ?"
-            if row := connection.execute(holders, values).fetchone():
+            if row := connection.execute(holders, (lock, write.claim.number)).fetchone():
                 holder = self._with_liveness(connection, self.rows.summary_of(row))
                 raise refusals.locked(_restored(lock), holder.run_id, holder.status)
         if write.only_if_latest:
-            later = "SELECT run_id FROM runs WHERE lock = ? AND number > ? AND standing ORDER BY number DESC LIMIT 1"
-            if row := connection.execute(later, values).fetchone():
+            later = f"SELECT run_id FROM runs WHERE lock = ? AND {TURN} > ? AND standing ORDER BY number DESC LIMIT 1"
+            if row := connection.execute(later, (lock, write.summary["moved_to"] or write.claim.number)).fetchone():
                 raise refusals.overtaken(_restored(lock), write.claim.run_id, _restored(row[0]))
 
     def _find(self, connection: Connection, run_id: str) -> Summary:
