@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from backout import Journal, Script, ThreadedInterpreter, plan, read_cache, run, run_async
-from harness import best_of, finish, handlers, per_step, row, script_of, times_of
+from harness import best_of, finish, handlers, paired, per_step, row, script_of, times_of
 
 STEPS, SMALL, LARGE = 1_000, 1_000, 10_000
 SIZES = (10, 4, 1)
@@ -38,7 +38,7 @@ def steps() -> None:
             (f"a mapper's item of {size}", "planned", "a plain step, with planning", 1.5),
             (f"a mapper's item of {size}", "plain", "a plain step", None),
         ]:
-            ratio = median(mine / other for mine, other in zip(times[name], times[theirs], strict=True))
+            ratio = paired(times[name], times[theirs])
             row(f"a step of {name}", per_step(median(times[name]), STEPS), ratio, baseline, target)
 
 

@@ -3,8 +3,9 @@
 import gc
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from statistics import median
 from typing import Any
 
 from backout import Script
@@ -27,6 +28,11 @@ def times_of(cases: Mapping[str, Case], rounds: int) -> dict[str, list[float]]:
 
 def best_of(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
     return {name: min(times) for name, times in times_of(cases, rounds).items()}
+
+
+def paired(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """The median ratio within a round. A short case's best may come from a quiet moment too brief for a long one."""
+    return median(mine / other for mine, other in zip(ours, theirs, strict=True))
 
 
 def row(label: str, figure: str, ratio: float, baseline: str, target: float | None = None) -> None:

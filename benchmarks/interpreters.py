@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from backout import Script, ThreadedInterpreter, plan, run, run_async
-from harness import best_of, exit_stack, finish, handlers, per_step, row, script_of, times_of
+from harness import best_of, exit_stack, finish, handlers, paired, per_step, row, script_of, times_of
 
 STEPS = 1_000
 
@@ -43,9 +43,7 @@ def steps() -> None:
         ("threaded step", "threaded", "pool", "submit and result", 1.5),
         ("async step", "async", "sync", "a sync step", 3),
     ]:
-        # Within each round: the best of a short case may come from a quiet moment too brief for a long one.
-        ratio = median(mine / other for mine, other in zip(times[ours], times[theirs], strict=True))
-        row(label, per_step(median(times[ours]), STEPS), ratio, baseline, target)
+        row(label, per_step(median(times[ours]), STEPS), paired(times[ours], times[theirs]), baseline, target)
 
 
 def sleepers(count: int, sleep: Callable[[float], object]) -> Script[None]:

@@ -14,13 +14,14 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psycopg
 from dbos import DBOS
 
 from backout import Journal, Script, plan, run, run_async, sweep
-from harness import best_of, finish, handlers, per_step, row, script_of, undo
+from harness import best_of, finish, handlers, paired, per_step, row, script_of, times_of, undo
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from postgres.servers import Postgres, execute
@@ -43,22 +44,22 @@ def bare_commits(connection: sqlite3.Connection) -> None:
 def step(folder: Path) -> None:
     journal, made = Journal(folder / "steps.db"), plan(script_of(handlers(STEPS)))
     with closing(bare_file(folder / "bare.db")) as connection:
-        best = best_of(
-            {"bare": partial(bare_commits, connection), "ours": lambda: run(made, silent=True, journal=journal)}, 9
-        )
-    row("journaled step", per_step(best["ours"], STEPS), best["ours"] / best["bare"], "a bare WAL commit", 2)
+        ours, bare = times_of(
+            {"ours": lambda: run(made, silent=True, journal=journal), "bare": partial(bare_commits, connection)}, 40
+        ).values()
+    row("journaled step", per_step(median(ours), STEPS), paired(ours, bare), "a bare WAL commit", 2)
 
 
 def short_run(label: str, journal: Journal, commit: Callable[[], object], target: float | None = 2.5) -> None:
     made = plan(script_of(handlers(5)))
-    best = best_of(
+    ours, bare = times_of(
         {
-            "bare": lambda: [commit() for _ in range(7 * LONE_RUNS)],
             "ours": lambda: [run(made, silent=True, journal=journal) for _ in range(LONE_RUNS)],
+            "bare": lambda: [commit() for _ in range(7 * LONE_RUNS)],
         },
-        rounds=9,
-    )
-    row(label, f"{best['ours'] / LONE_RUNS * 1e3:.2f} ms", best["ours"] / best["bare"], "seven bare commits", target)
+        rounds=40,
+    ).values()
+    row(label, f"{median(ours) / LONE_RUNS * 1e3:.2f} ms", paired(ours, bare), "seven bare commits", target)
 
 
 def while_a_run_is_open(journal: Journal, measure: Callable[[], object]) -> None:

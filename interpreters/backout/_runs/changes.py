@@ -68,9 +68,10 @@ def _is_same(then: object, now: object) -> bool:
 def _copy(value: object) -> object:
     if type(value) in PLAIN:
         return value if value == value else "nan"
-    with suppress(Exception):  # It holds itself, or another thread is changing it.
+    try:
         return _shape(value, {})
-    return _UNREADABLE
+    except Exception:  # It holds itself, or another thread is changing it.
+        return _UNREADABLE
 
 
 def _shape(value: Any, seen: dict[int, tuple[object, object]]) -> object:

@@ -64,16 +64,24 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         """It keeps what it has learnt of a statement's types, for as long as it is given the same `str` object."""
         return self.cursor()
 
+    @cached_property
+    def _watched(self) -> tuple[selectors.BaseSelector, int]:
+        """Neither kind of selector holds anything that must be closed."""
+        (selector := _Selector()).register(socket := self.fileno(), selectors.EVENT_READ)
+        return selector, socket
+
     def wait(self, gen: Any, *_: Any, **__: Any) -> Any:
         """psycopg has each exchange yield what it waits for, and its own loop has no limit."""
-        with _Selector() as selector:
-            try:
-                wanted, socket = next(gen), self.fileno()
-                selector.register(socket, wanted)
-                while ready := selector.select(self.most_silence):
-                    selector.modify(socket, gen.send(ready[0][1]))
-            except StopIteration as over:
-                return over.value
+        try:
+            wanted = next(gen)
+            selector, socket = self._watched
+            while True:
+                selector.modify(socket, wanted)
+                if not (ready := selector.select(self.most_silence)):
+                    break
+                wanted = gen.send(ready[0][1])
+        except StopIteration as over:
+            return over.value
         self.close()
         raise psycopg.OperationalError(f"the server did not answer for {self.most_silence:.3g} s")
 

@@ -50,14 +50,21 @@ CREATE TABLE {schema}.entries (
     checksum bigint NOT NULL,
     PRIMARY KEY (run, position)
 );
+CREATE TYPE {schema}.request AS (
+    kind text, run_id text, holder text, lease double precision, serial bigint, confirmed bigint,
+    summary jsonb, entries jsonb, only_if_latest boolean
+);
 """
 
 
 def signature(schema: str) -> str:
-    """It gives a row for each write. `data` is the entries' bodies and values, end to end."""
+    """It says why, by their places in the batch, for the writes that it did not make.
+
+    `data` is the entries' bodies and values, end to end.
+    """
     # A plan that was made while the tables were small must still use their indexes when they are large.
     return f"""
-CREATE FUNCTION {schema}.write(batch jsonb, data bytea) RETURNS TABLE (outcome text, other text, other_status text)
+CREATE FUNCTION {schema}.write(batch jsonb, data bytea) RETURNS jsonb
 LANGUAGE plpgsql SET enable_seqscan = off AS """
 
 
@@ -65,11 +72,15 @@ def body(schema: str) -> str:
     created = COLUMNS[:-1]
     return f"""
 DECLARE
-    w record;
+    w {schema}.request;
     kept record;
     found_instead record;
     given {schema}.runs;
     entry jsonb;
+    refusal text;
+    other text;
+    other_status text;
+    refusals jsonb;
 BEGIN
     IF NOT batch @? '$[*] ? (@.kind != "release")' THEN
         -- A release that a crash loses only leaves the lease to lapse.
@@ -77,11 +88,8 @@ BEGIN
     ELSIF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
-    FOR w IN SELECT * FROM jsonb_to_recordset(batch) AS (
-        kind text, run_id text, holder text, lease double precision, serial bigint, confirmed bigint,
-        summary jsonb, entries jsonb, only_if_latest boolean
-    ) LOOP
-        outcome := 'done';
+    FOR place IN 0 .. jsonb_array_length(batch) - 1 LOOP
+        w := jsonb_populate_record(NULL::{schema}.request, batch -> place);
         IF w.summary IS NOT NULL THEN
             given := jsonb_populate_record(NULL::{schema}.runs, w.summary);
         END IF;
@@ -105,15 +113,15 @@ BEGIN
             SELECT number, holder, lease_until, writes INTO found_instead
             FROM {schema}.runs WHERE run_id = w.run_id FOR NO KEY UPDATE;
             IF NOT FOUND THEN
-                outcome := CASE w.kind WHEN 'create' THEN 'locked' ELSE 'unknown' END;
+                refusal := CASE w.kind WHEN 'create' THEN 'locked' ELSE 'unknown' END;
             ELSIF found_instead.holder != w.holder THEN
-                outcome := 'held';
+                refusal := 'held';
             ELSIF NOT found_instead.{LIVE} THEN
-                outcome := 'lapsed';
+                refusal := 'lapsed';
             ELSIF found_instead.writes < w.confirmed THEN
-                outcome := 'forgotten';
+                refusal := 'forgotten';
             ELSIF found_instead.writes < w.serial THEN
-                outcome := 'again'; -- A renewal that was late has just been committed.
+                refusal := 'again'; -- A renewal that was late has just been committed.
             ELSE
                 -- It is a renewal, or was made before and its reply was lost.
                 UPDATE {schema}.runs SET lease_until = {_UNTIL} WHERE number = found_instead.number;
@@ -132,11 +140,11 @@ BEGIN
                             RAISE EXCEPTION 'overtaken';
                         END IF;
                     EXCEPTION
-                        WHEN unique_violation THEN outcome := 'locked';
-                        WHEN raise_exception THEN outcome := 'overtaken';
+                        WHEN unique_violation THEN refusal := 'locked';
+                        WHEN raise_exception THEN refusal := 'overtaken';
                     END;
                 END IF;
-                IF outcome = 'done' THEN
+                IF refusal IS NULL THEN
                     UPDATE {schema}.runs SET {", ".join(f"{name} = given.{name}" for name in CHANGING)}
                     WHERE number = kept.number;
                 ELSE
@@ -157,14 +165,18 @@ BEGIN
             END LOOP;
         END IF;
 
-        IF outcome = 'locked' THEN
-            SELECT run_id, {STATUS} INTO other, other_status FROM {schema}.runs
-            WHERE lock = given.lock AND {UNFINISHED};
-            IF NOT FOUND THEN
-                outcome := 'again'; -- Its holder has just ended.
+        IF refusal IS NOT NULL THEN
+            IF refusal = 'locked' THEN
+                SELECT run_id, {STATUS} INTO other, other_status FROM {schema}.runs
+                WHERE lock = given.lock AND {UNFINISHED};
+                IF NOT FOUND THEN
+                    refusal := 'again'; -- Its holder has just ended.
+                END IF;
             END IF;
+            refusals := coalesce(refusals, '{{}}') || jsonb_build_object(place, ARRAY[refusal, other, other_status]);
+            refusal := NULL;
         END IF;
-        RETURN NEXT;
     END LOOP;
+    RETURN refusals;
 END
 """

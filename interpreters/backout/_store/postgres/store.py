@@ -25,6 +25,7 @@ T = TypeVar("T")
 _SUMMARY = ", ".join(STATUS if name == "status" else name for name in COLUMNS)
 _READ_SECONDS, _RELEASE_SECONDS, _RETRY_SECONDS = 30.0, 1.0, 0.05
 _PRUNED_AT_ONCE = 1000
+_DONE = ("done", "", "")
 _LOSSES = {
     "held": "another process has taken it over",
     "lapsed": "its lease has lapsed",
@@ -49,7 +50,7 @@ class PostgresStore(Store):
         self._schema = self._identifier.replace("%", "%%")  # For statements with parameters.
         super().__init__(server.name, Rows(f"{self._schema}.runs", "%s", _stored, _restored))
         self._writing, self._reading = Line(server), Line(server)
-        self._call = f"SELECT * FROM {self._schema}.write(%s, %b)"
+        self._call = f"SELECT {self._schema}.write(%s, %b)"
         self._leases = Leases()
         self._last_fault: tuple[float, str] | None = None  # Since the last commit.
         for line in (self._writing, self._reading):
@@ -129,10 +130,10 @@ class PostgresStore(Store):
         silence = min(write.claim.lease for write in batch) / 3 + len(data) / 2**23
         with self._writing.using("be written", silence) as connection:
             asked_at = now()
-            replies = connection.kept_cursor.execute(self._call, [requests, data]).fetchall()
+            ((refused,),) = connection.kept_cursor.execute(self._call, [requests, data]).fetchall()
         self._last_fault = None
-        for write, reply in zip(batch, replies, strict=True):
-            self._conclude(write, asked_at, *reply)
+        for place, write in enumerate(batch):
+            self._conclude(write, asked_at, *(refused or {}).get(str(place), _DONE))
 
     def failed(self, write: Write, fault: JournalError) -> None:
         claim, passing = write.claim, isinstance(fault, Unavailable)
