@@ -1,6 +1,6 @@
 """Notices when data that an undo gets was changed in place, since a recovery would give it other data."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ def watching(value: object) -> Callable[[], bool]:
 
 class ChangeWatch:
     def __init__(self) -> None:
-        self._by_step: dict[str, dict[str, object]] = {}
+        self._by_step: dict[str, tuple[object, dict[str, object]]] = {}
         self._inputs: dict[int, object] = {}
 
     def note(self, facts: Iterable[Fact]) -> None:
@@ -41,22 +41,28 @@ class ChangeWatch:
                 if spec.rollback or spec.teardown:
                     if id(record.input) not in self._inputs:  # Many steps share one, which their records keep alive.
                         self._inputs[id(record.input)] = _copy(record.input)
-                    then = {name: _copy(value) for name, value in _given(record.output, record.ctx)}
-                    self._by_step[record.step.address] = then | {"input": self._inputs[id(record.input)]}
+                    self._by_step[record.step.address] = (
+                        self._inputs[id(record.input)],
+                        _copies(record.output, record.ctx),
+                    )
 
-    def changes(self, effects: Iterable[Effect]) -> Iterator[Changed]:
+    def changes(self, effects: Iterable[Effect]) -> list[Changed]:
         """The undos among the effects whose data has changed."""
+        found = []
         for call in effects:
-            if isinstance(call, Call) and call.terms.takes in ("rollback", "teardown"):
-                then = self._by_step.pop(call.subject.address, {})
-                now = [("input", call.input), *_given(call.value, call.ctx)] if then else []
-                if changed := [name for name, value in now if not _is_same(then[name], _copy(value))]:
-                    yield Changed(call, changed)
+            if type(call) is Call and call.role in ("rollback", "teardown") and call.subject.address in self._by_step:
+                input, given = self._by_step.pop(call.subject.address)
+                then, now = {"input": input, **given}, {"input": _copy(call.input), **_copies(call.value, call.ctx)}
+                if changed := [name for name in now if not _is_same(then[name], now[name])]:
+                    found.append(Changed(call, changed))
+        return found
 
 
-def _given(output: object, ctx: ContextMap) -> list[tuple[str, object]]:
-    keys = () if ctx is EMPTY else [(f"key {quoted([str(key)])}", value) for key, value in ctx.copy().items()]
-    return [("output", output), *keys]
+def _copies(output: object, ctx: ContextMap) -> dict[str, object]:
+    copies = {"output": _copy(output)}
+    if ctx is not EMPTY:
+        copies |= {f"key {quoted([str(key)])}": _copy(value) for key, value in ctx.copy().items()}
+    return copies
 
 
 def _is_same(then: object, now: object) -> bool:

@@ -46,7 +46,7 @@ def effect_of(outcome: Outcome) -> Call | Wait | None:
 
 def body_of(outcome: Outcome, packer: Packer) -> Body:
     """The outcome, less the value of an answer."""
-    body: Body = {"at": round(outcome.at, 6)}
+    body: Body = {"at": int(outcome.at * 1e6) / 1e6}  # `round` goes by way of text, and is far slower.
     if (effect := effect_of(outcome)) is not None:
         body["effect"] = name_of(effect)
     match outcome:
