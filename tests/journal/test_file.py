@@ -416,3 +416,12 @@ def test_a_journal_of_format_1_opens_whole(tmp_path, log, codec):
         log[0][4]
         == {"pickle": "c8cbfcbd-ef8a-59b4-b950-60756ca606ae", "json": "87bd235b-d9c0-5dbb-9763-207f33d3c2f8"}[codec]
     )
+
+
+def test_a_run_of_format_1_is_undone_by_a_script_that_has_since_gained_a_fan_out(tmp_path, log):
+    (path := Path(shutil.copy(FIXTURE, tmp_path))).chmod(0o600)
+    options = {"rollback": lambda r: log.append(r.step)}
+    script = Script("fixture").add_step("a", nothing, rollback_keys=["day"], **options)
+    script = script.add_step("skipped", fail, when=fail).add_step("b", nothing, **options).add_step("c", nothing)
+    undo(script.for_each("each", ["x"], started(log, "new")), Journal(path), "succeeded-json", silent=True)
+    assert log == ["b", "a"]

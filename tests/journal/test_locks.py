@@ -174,3 +174,10 @@ def test_a_run_that_was_only_retried_by_force_is_no_later_for_it(journal, log):
     deployed(script := started(log, "a"), journal, "v1"), deployed(script, journal, "v2")
     recover(script, journal, "v1", mode="retry", force=True, silent=True)
     assert undo(script, journal, "v2", silent=True).steps[0].status == "rolled-back"
+
+
+@pytest.mark.parametrize("lock", ["prod", None])
+def test_force_does_no_harm_where_there_is_no_later_run(journal, log, lock):
+    deployed(started(log, "a").add_step("b", fail), journal, "v1", lock)
+    forced(started(log, "a").add_step("b", nothing), journal, "v1")
+    assert log == ["a", "-a", "a"]

@@ -350,3 +350,20 @@ def test_the_output_of_an_item_that_a_resumed_run_no_longer_has_need_not_be_rest
     script = built(["new"], nothing)
     resume(script, journal, "r", silent=True)
     assert undo(script, journal, "r", silent=True).outstanding == () and log == [1]
+
+
+@pytest.mark.parametrize(("scope", "new"), [("none", {}), ("all", {"x": Unreadable()})], ids=["then", "now"])
+def test_an_items_output_is_needed_by_a_rollback_whose_key_gathered_it(journal, log, scope, new):
+    def built(items, check):
+        item = Script("i").add_step("make", lambda s: {"x": Unreadable()} if s.input == "old" else new)
+        script = Script("s", rollback=scope).add_step("open", nothing, rollback=nothing)
+        script = script.for_each("each", lambda g: items, item, provides="all").add_phase("End")
+        return script.add_step("use", nothing, rollback=nothing, rollback_keys=["all"]).add_step("check", check)
+
+    ran(built(["old"], fail), journal)
+    if scope == "none":
+        journal.settle("r", "open", undone=True)
+    script = built(["new"], nothing)
+    with patch.object(Unreadable, "is_readable", True):
+        assert resume(script, journal, "r", silent=True).ok
+    assert f'"each [{"old" if scope == "none" else "new"}] / Main::make"' in refusal(undo, script, journal)

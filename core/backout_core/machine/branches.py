@@ -277,7 +277,7 @@ class Draft:
 
         Returns whether there may be more to do.
         """
-        run, ready, self.has_room = self.run, None, False
+        run, ready = self.run, None
         for path, progress in self.groups.items():
             if run.halted or progress.started == len(progress.group.block.parts):
                 if not progress.running:
@@ -297,7 +297,7 @@ class Draft:
         self.groups = {**self.groups, group.block.head.path: progress}
         if place := self._next(new_in_group(group.block, group.input, index), index, group.ctx):
             self.follow(*place)
-        return self.has_room or self.run.halted or len(self.branches) < run.settings.width
+        return len(self.branches) < run.settings.width
 
     def _close(self, path: Path) -> None:
         self.groups = dict(self.groups)

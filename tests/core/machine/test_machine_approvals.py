@@ -129,3 +129,9 @@ def test_resuming_an_undone_run_that_asks_nobody_overrides_nobody(parts):
     run = Driven(script(*parts))
     run.finish(), run.undo(), run.finish(), run.resume(), run.finish()
     assert (run.verdict, run.codes) == ("success", [])
+
+
+def test_an_approval_that_is_asked_anew_only_because_a_later_step_failed_overrides_nobody():
+    run = Driven(script("a", approval("ok"), "b")).past("a")
+    run.returns("approval ok"), run.raises("handler b"), run.finish()
+    assert (run.resume() + run.finish(), run.codes) == (["handler a", "approval ok", "handler b"], [])

@@ -196,3 +196,11 @@ def test_a_dry_run_keeps_the_default_labels_where_it_cannot_know_the_others():
     assert run.returns("label each", UNKNOWN) == ["handler a[1]"]
     run.returns("handler a[1]", {"k": UNKNOWN})
     assert run.result.ctx == {"all": [{"k": UNKNOWN}]}
+
+
+def test_a_mount_of_several_phases_keeps_its_own_steps_in_the_result_though_a_fan_out_has_its_name():
+    run = Driven(
+        script(mount(script("a", phase("Two"), "b", name="each")), phase("Then"), "c", each(never, script("s")))
+    )
+    run.past("a", "b", "c").returns("items each", ["x"]), run.finish()
+    assert [report.name for report in run.result.steps] == ["a", "b", "c", "s"]

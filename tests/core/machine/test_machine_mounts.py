@@ -104,3 +104,8 @@ def test_what_a_mount_provides_in_a_dry_run_is_marked_if_any_of_it_is_unknown(va
     run.returns("handler i", {"x": value})
     provided = run["handler a"].ctx["m"]
     assert (type(provided), provided) == (kind, {"x": value})
+
+
+def test_a_script_that_is_nothing_but_a_mount_does_not_give_it_its_own_input():
+    run = Driven(script(mount(script(mount(INNER, input="inner's"), name="middle"), input="middle's")))
+    assert run["handler i"].input == "inner's"

@@ -263,3 +263,9 @@ def test_no_key_is_inherited_from_an_item_that_was_skipped():
     run.returns("items each", [7]), run.returns("when mail[1]", False)
     failed_at("b", run).resume(), run.past("a").returns("items each", [8]), run.finish()
     assert run.codes == []
+
+
+def test_an_answer_that_one_resume_dropped_does_not_come_back_with_the_next():
+    run = Driven(script("a", each("xy", script(plain("s", when=never))), rollback="none"))
+    failed_at("s[y]", run).settle("a"), run.resume()
+    assert resumed(failed_at("s[x]", run)) == ["handler s[x]", "when s[y]"]
