@@ -112,7 +112,8 @@ class _Sweep:
         names = {made.name for made in self._plans}
         queries = Query(scripts=names, to_sweep_at=time.time()), Query("untracked", names)
         found = [run for query in queries for run in self._store.runs(query)]
-        return sorted(found, key=lambda run: (run.status not in UNFINISHED, -run.turn if run.lock else run.number))
+        found.sort(key=lambda run: -(run.last_turn or run.number) if run.lock else run.number)
+        return sorted(found, key=lambda run: run.status not in UNFINISHED)
 
     def goes_on(self, _: Summary) -> bool:
         """A Ctrl-C that one run heard is meant for the sweep."""

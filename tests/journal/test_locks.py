@@ -142,19 +142,19 @@ def test_runs_are_undone_in_the_reverse_of_the_order_in_which_they_were_started_
         assert undo(script, journal, latest, silent=True).steps[0].status == "rolled-back"
 
 
-@pytest.mark.parametrize("slow", ["undo", "forced resume"])
-def test_a_run_that_gets_in_while_another_is_being_replayed_is_not_gone_over(journal, log, monkeypatch, slow):
-    script, take_over = failed_then_shipped(journal, log, "v1"), Recorder.take_over
+@pytest.mark.parametrize(("slow", "quick"), [("shipped", "v1"), ("v1", "new"), ("v1", "v2")])
+def test_a_run_that_gets_in_while_another_is_being_replayed_is_not_gone_over(journal, log, monkeypatch, slow, quick):
+    script, take_over = failed_then_shipped(journal, log, "v1", "v2"), Recorder.take_over
 
     def late(*given):
         monkeypatch.setattr(Recorder, "take_over", take_over)
-        forced(script, journal, "v1") if slow == "undo" else deployed(script, journal, "new")
+        (deployed if quick == "new" else forced)(script, journal, quick)
         log.clear()
         return take_over(*given)
 
     monkeypatch.setattr(Recorder, "take_over", late)
     with pytest.raises(RunLockedError, match="took the lock"):
-        undo(script, journal, "shipped", silent=True) if slow == "undo" else forced(script, journal, "v1")
+        undo(script, journal, slow, silent=True) if slow == "shipped" else forced(script, journal, slow)
     assert log == []
 
 
@@ -181,3 +181,25 @@ def test_force_does_no_harm_where_there_is_no_later_run(journal, log, lock):
     deployed(started(log, "a").add_step("b", fail), journal, "v1", lock)
     forced(started(log, "a").add_step("b", nothing), journal, "v1")
     assert log == ["a", "-a", "a"]
+
+
+def test_work_that_lies_both_under_and_over_another_runs_is_undone_only_by_force_and_so_is_that_run(journal, log):
+    def built(last):
+        return Script("s", rollback="none").add_step("a", nothing, rollback=log.append).add_step("b", last)
+
+    deployed(built(fail), journal, "v1"), deployed(built(nothing), journal, "v2")
+    forced(built(nothing), journal, "v1")
+    for run_id, preview in product(("v1", "v2"), (True, False)):
+        with pytest.raises(RunLockedError, match=f'after run "{run_id}"'):
+            undo(built(nothing), journal, run_id, preview=preview, silent=True)
+    assert log == []
+
+
+def test_work_that_a_second_forced_resume_keeps_stays_as_late_as_the_first_made_it(journal, log):
+    def built(first, last):
+        return Script("s", rollback="none").add_step("a", first, rollback=nothing).add_step("b", last)
+
+    deployed(built(fail, fail), journal, "v1"), deployed(built(nothing, nothing), journal, "v2")
+    assert not resume(built(nothing, fail), journal, "v1", force=True, silent=True).ok
+    forced(built(nothing, nothing), journal, "v1")
+    assert undo(built(nothing, nothing), journal, "v1", silent=True).steps[0].status == "rolled-back"

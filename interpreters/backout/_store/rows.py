@@ -13,7 +13,7 @@ COLUMNS = tuple(column.name for column in fields(Summary))
 CHANGING = COLUMNS[COLUMNS.index("status") : COLUMNS.index("number")]
 _all_of = attrgetter(*COLUMNS)
 UNFINISHED = "status IN ('running', 'waiting')"
-TURN = "coalesce(moved_to, number)"
+FIRST_TURN, LAST_TURN = "coalesce(first_turn, number)", "coalesce(last_turn, number)"
 PRUNABLE = f"NOT {UNFINISHED} AND outstanding = 0 AND owing = 0 AND in_doubt = 0"
 
 
@@ -37,7 +37,7 @@ class Rows:
 
     def summary_of(self, row: Sequence[Any]) -> Summary:
         run_id, script, codec, started_at, lock, status, ended_at, error, *rest = row
-        owing, in_doubt, outstanding, standing, due, details, moved_to, number = rest
+        owing, in_doubt, outstanding, standing, due, details, first_turn, last_turn, number = rest
         text = self.restored
         return Summary(
             text(run_id),
@@ -54,7 +54,8 @@ class Rows:
             bool(standing),
             due,
             {} if details in (None, "{}") else json.loads(details),
-            moved_to,
+            first_turn,
+            last_turn,
             number,
         )
 
@@ -82,7 +83,7 @@ class Rows:
         if query.lock is not None:
             require(f"lock = {mark}", self.stored(query.lock))
         if query.after is not None:
-            require(f"{TURN} > {mark}", query.after)
+            require(f"{LAST_TURN} >= {mark}", query.after)
         if query.outstanding:
             require("outstanding > 0")
         if query.standing:

@@ -41,13 +41,11 @@ class Summary:
     standing: bool = False  # Whether any of its work is in place.
     due_at: float | None = None  # When a sweep should next look at it, if it is over or waiting.
     details: Mapping[str, Any] = field(factory=dict)
-    moved_to: float | None = None  # Its `turn`, if a forced resume has put it after runs with higher numbers.
+    # Among the runs of its lock, the turns of its oldest and its newest work. None stands for its number, and only
+    # a forced resume changes that.
+    first_turn: float | None = None
+    last_turn: float | None = None
     number: int = 0  # A run that was created later has a higher one.
-
-    @property
-    def turn(self) -> float:
-        """Of two runs with one lock, the one whose work came later has the higher."""
-        return self.moved_to or self.number
 
 
 class StoredRun(NamedTuple):
@@ -65,7 +63,7 @@ class Query:
     outstanding: bool = False
     standing: bool = False
     unfinished: bool = False
-    after: float | None = None  # A run's turn.
+    after: float | None = None  # Its last turn is this one, or later.
     to_sweep_at: float | None = None  # Crashed, or due by this time.
     limit: int | None = None
 

@@ -53,7 +53,7 @@ class Store(ABC):
         """Commit entries and a new summary, both or neither.
 
         A summary that makes an ended run unfinished takes its lock. RunLockedError is raised if another run has that;
-        or, with `only_if_latest`, if a run with that lock and a later turn than this summary's has work standing.
+        or, with `only_if_latest`, if another with that lock has work standing from this summary's first turn on.
         """
         values = None if summary is None else self.rows.values_of(summary)
         return Write(self, "append", claim, [*map(packed, entries)], values, only_if_latest)
@@ -69,8 +69,10 @@ class Store(ABC):
         for holder in self.runs(Query(lock=lock, unfinished=True)):
             if holder.status in UNFINISHED:  # It may have just ended.
                 raise refusals.locked(lock, holder.run_id, holder.status)
-        if only_if_latest and (later := self.runs(Query(lock=lock, after=summary.turn, standing=True, limit=1))):
-            raise refusals.overtaken(lock, summary.run_id, later[0].run_id)
+        since_it_began = Query(lock=lock, after=summary.first_turn or summary.number, standing=True, limit=2)
+        for later in self.runs(since_it_began) if only_if_latest else ():
+            if later.number != summary.number:
+                raise refusals.overtaken(lock, summary.run_id, later.run_id)
 
     @abstractmethod
     def prepare(self) -> None:

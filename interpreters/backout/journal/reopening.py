@@ -22,7 +22,7 @@ from backout.journal.writing import RunWriter
 from backout_core.basics.text import quoted
 from backout_core.errors import JournalError
 from backout_core.machine import State, advance
-from backout_core.machine.facts import Answer, Facts
+from backout_core.machine.facts import Answer, Facts, Record
 from backout_core.machine.resuming import obstacles
 from backout_core.outstanding import worded
 from backout_core.plan.plan import AnyPlan
@@ -98,9 +98,10 @@ class Claimed:
             state, outcome = _unwound(state, outcome), ResumeRequested(outcome.at)
         if has_ended and purpose != "retry":
             self.note(retries=0)
-        if has_ended and purpose == "resume" and force:
-            # Its new work is the latest. So it needs no force, unless yet another run gets in before it does.
-            self._writer.summary, force = moved_last(self._writer.summary, self._store), False
+        if has_ended and purpose == "resume" and force and self.summary.lock is not None:
+            # Its new work is the latest. With no old work to undo it needs no force, unless another run gets in first.
+            force = bool(_still_to_undo(state))
+            self._writer.summary = moved_last(self._writer.summary, self._store, wholly=not force)
         self.is_only_unwinding = purpose == "resume" and isinstance(outcome, Restarted) and state.run.halted
         self._recorder = Recorder(self._writer, self._run.codecs, only_if_latest=has_ended and not force)
         flags = {flag.name: flag.default for flag in today.definition.flags} | replay.values["flags"]
@@ -186,10 +187,14 @@ def _with_fresh_cache(replay: Replay, state: State) -> State:
     return state
 
 
+def _still_to_undo(state: State) -> list[Record]:
+    standing = (record for record in Facts(state.history).records().values() if record.fate == "standing")
+    return [record for record in standing if record.step.spec.rollback or record.step.spec.teardown]
+
+
 def _require_data(replay: Replay, state: State, taken_up: State, retrying: bool) -> None:
-    records = Facts(state.history).records().values()
-    due = [each for each in records if each.fate == "standing" and (each.step.spec.rollback or each.step.spec.teardown)]
-    cleans_up = retrying and any(record.report.cleanup_error is not None for record in records)
+    due, records = _still_to_undo(state), Facts(state.history).records().values() if retrying else ()
+    cleans_up = any(record.report.cleanup_error is not None for record in records)
     if not taken_up.run.halted or cleans_up or unreadable.is_context_still_read(state):
         unreadable.require_context(taken_up)
     unreadable.require_data_for(due, state)

@@ -35,7 +35,13 @@ def summed_up(summary: Summary, state: State, packer: Packer, discreet: bool) ->
     details = {name: value for name, value in summary.details.items() if name not in ("waiting", "refusal")}
     fixed = (summary.run_id, summary.script, summary.codec, summary.started_at, summary.lock)
     updated = partial(
-        _summary, *fixed, standing=True, details=details, moved_to=summary.moved_to, number=summary.number
+        _summary,
+        *fixed,
+        standing=True,
+        details=details,
+        first_turn=summary.first_turn,
+        last_turn=summary.last_turn,
+        number=summary.number,
     )
     if state.waiting:
         details["waiting"] = [step.name if discreet else step.address for step, _ in state.approvals[:_MOST_WAITING]]
@@ -64,10 +70,11 @@ def left_under(lock: str, store: Store) -> tuple[Notice, ...]:
     return (Notice("earlier-run-outstanding", message, remedy),) if earlier else ()
 
 
-def moved_last(summary: Summary, store: Store) -> Summary:
-    """With a turn after those of all the runs that have its lock, and before that of any run to come."""
-    later = [] if summary.lock is None else store.runs(Query(lock=summary.lock, after=summary.turn))
-    return evolve(summary, moved_to=nextafter(max(run.turn for run in later), inf)) if later else summary
+def moved_last(summary: Summary, store: Store, wholly: bool) -> Summary:
+    """With a last turn after those of all the runs that have its lock, and before that of any run to come."""
+    later = store.runs(Query(lock=summary.lock, after=summary.number))
+    turn = nextafter(max(run.last_turn or run.number for run in later), inf)
+    return evolve(summary, first_turn=turn if wholly else summary.first_turn, last_turn=turn)
 
 
 def counted(summary: Summary, outstanding: Sequence[Outstanding]) -> Summary:

@@ -4,7 +4,7 @@ A batch of writes is one statement. So it needs one round trip, a pooler may giv
 and a process that is frozen cannot be holding a lock in the database.
 """
 
-from backout._store.rows import CHANGING, COLUMNS, TURN, UNFINISHED
+from backout._store.rows import CHANGING, COLUMNS, LAST_TURN, UNFINISHED
 
 VERSION = 1
 LIVE = "lease_until > clock_timestamp()"
@@ -32,7 +32,8 @@ CREATE TABLE {schema}.runs (
     standing boolean NOT NULL,
     due_at double precision,
     details text NOT NULL,
-    moved_to double precision,
+    first_turn double precision,
+    last_turn double precision,
     holder text NOT NULL, -- The latest claim.
     lease_until timestamptz NOT NULL,
     writes bigint NOT NULL -- The serial of that claim's last write.
@@ -133,8 +134,8 @@ BEGIN
                         -- The lock first, so that no later run can finish between the question and the write.
                         UPDATE {schema}.runs SET status = 'running' WHERE number = kept.number;
                         SELECT run_id INTO other FROM {schema}.runs
-                        WHERE w.only_if_latest AND lock = kept.lock AND standing
-                            AND {TURN} > coalesce(given.moved_to, kept.number)
+                        WHERE w.only_if_latest AND lock = kept.lock AND number != kept.number AND standing
+                            AND {LAST_TURN} >= coalesce(given.first_turn, kept.number)
                         ORDER BY number DESC LIMIT 1;
                         IF FOUND THEN
                             RAISE EXCEPTION 'overtaken';

@@ -14,7 +14,7 @@ from backout._store.postgres import schema as definitions
 from backout._store.postgres.connections import Connection, Line, Server
 from backout._store.postgres.leases import Leases
 from backout._store.postgres.schema import LIVE, STATUS, VERSION
-from backout._store.rows import COLUMNS, PRUNABLE, TURN, Rows
+from backout._store.rows import COLUMNS, FIRST_TURN, LAST_TURN, PRUNABLE, Rows
 from backout._store.runs import Query, StoredRun, Summary, as_json, unpacked
 from backout._store.store import Store
 from backout._store.writer import Unavailable, Write, Writer
@@ -95,11 +95,11 @@ class PostgresStore(Store):
         old = f"ended_at <= %(by)s AND {PRUNABLE} AND NOT {LIVE}"
         erase = f"""
             WITH kept AS (
-                SELECT lock, min({TURN}) AS first FROM {self.rows.table}
+                SELECT lock, min({FIRST_TURN}) AS first FROM {self.rows.table}
                 WHERE lock IS NOT NULL AND ({old}) IS NOT TRUE GROUP BY lock
             ), old AS (
                 SELECT number FROM {self.rows.table} AS runs LEFT JOIN kept USING (lock)
-                WHERE {old} AND (standing AND {TURN} > first) IS NOT TRUE
+                WHERE {old} AND (standing AND {LAST_TURN} >= first) IS NOT TRUE
                 ORDER BY number LIMIT {_PRUNED_AT_ONCE} FOR UPDATE OF runs
             ), their_entries AS (DELETE FROM {self._schema}.entries WHERE run = ANY (ARRAY(TABLE old)))
             DELETE FROM {self.rows.table} WHERE number = ANY (ARRAY(TABLE old))

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Sequence
 from functools import partial
+from math import inf
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -10,7 +11,7 @@ from attrs import evolve
 
 from backout._store import refusals
 from backout._store.claim import Claim
-from backout._store.rows import CHANGING, COLUMNS, PRUNABLE, TURN, UNFINISHED, Rows
+from backout._store.rows import CHANGING, COLUMNS, FIRST_TURN, LAST_TURN, PRUNABLE, UNFINISHED, Rows
 from backout._store.runs import Query, StoredRun, Summary, unpacked
 from backout._store.sqlite.claims import Claims
 from backout._store.sqlite.file import File, patiently, transaction
@@ -83,17 +84,17 @@ class SqliteStore(Store):
     def prune(self, ended_by: float) -> int:
         def erase(connection: Connection) -> int:
             old = f"ended_at <= ? AND {PRUNABLE}"
-            runs = f"runs WHERE lock NOT NULL OR {old} ORDER BY {TURN}"
-            select = f"SELECT number, run_id, lock, standing, {old} FROM {runs}"
-            pruned: dict[int, str] = {}
-            locks_of_kept = set[object]()
+            columns = f"number, run_id, lock, standing, {FIRST_TURN}, {LAST_TURN}, {old}"
             with transaction(connection):
-                for number, run_id, lock, standing, is_old in connection.execute(select, (ended_by, ended_by)):
-                    bars_an_undo = standing and lock in locks_of_kept
-                    if is_old and not bars_an_undo and not self._claims.look(_restored(run_id)).live:
-                        pruned[number] = _restored(run_id)
+                rows = connection.execute(f"SELECT {columns} FROM runs WHERE lock NOT NULL OR {old}", [ended_by] * 2)
+                first_kept: dict[object, float] = {}
+                candidates = []
+                for number, run_id, lock, standing, first, last, is_old in rows:
+                    if is_old and not self._claims.look(_restored(run_id)).live:
+                        candidates.append((number, _restored(run_id), lock if standing else None, last))
                     elif lock is not None:
-                        locks_of_kept.add(lock)
+                        first_kept[lock] = min(first, first_kept.get(lock, inf))
+                pruned = {number: name for number, name, lock, last in candidates if last < first_kept.get(lock, inf)}
                 numbers = [{"run": number} for number in pruned]
                 connection.executemany(f"DELETE FROM entries WHERE {_OF_RUN}", numbers)
                 connection.executemany("DELETE FROM runs WHERE number = :run", numbers)
@@ -226,8 +227,9 @@ class SqliteStore(Store):
                 holder = self._with_liveness(connection, self.rows.summary_of(row))
                 raise refusals.locked(_restored(lock), holder.run_id, holder.status)
         if write.only_if_latest:
-            later = f"SELECT run_id FROM runs WHERE lock = ? AND {TURN} > ? AND standing ORDER BY number DESC LIMIT 1"
-            if row := connection.execute(later, (lock, write.summary["moved_to"] or write.claim.number)).fetchone():
+            later = f"SELECT run_id FROM runs WHERE lock = ? AND number != ? AND {LAST_TURN} >= ? AND standing"
+            values = (lock, write.claim.number, write.summary["first_turn"] or write.claim.number)
+            if row := connection.execute(f"{later} ORDER BY number DESC LIMIT 1", values).fetchone():
                 raise refusals.overtaken(_restored(lock), write.claim.run_id, _restored(row[0]))
 
     def _find(self, connection: Connection, run_id: str) -> Summary:
