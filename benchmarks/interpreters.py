@@ -61,9 +61,19 @@ def parallel() -> None:
     def awaited(count: int) -> Callable[[], object]:
         return lambda: asyncio.run(run_async(sleepers(count, asyncio.sleep)))
 
-    for name, case in [("threaded", threaded), ("async", awaited)]:
-        best = best_of({"one": case(1), "many": case(32)}, rounds=5)
-        row(f"32 parallel sleeps, {name}", f"{best['many'] * 1e3:.0f} ms", best["many"] / best["one"], "one sleep", 1.3)
+    def by_hand(count: int) -> Callable[[], object]:
+        def sleep_together() -> None:
+            with ThreadPoolExecutor(count) as pool:
+                list(pool.map(time.sleep, [0.1] * count))
+
+        return sleep_together
+
+    # The last shows how much of the cost is the machine's, in starting threads.
+    cases = [("threaded", threaded, 1.3), ("async", awaited, 1.3), ("in a bare pool", by_hand, None)]
+    best = best_of({f"{name} {count}": case(count) for name, case, _ in cases for count in (1, 32)}, rounds=5)
+    for name, _, target in cases:
+        many, one = best[f"{name} 32"], best[f"{name} 1"]
+        row(f"32 parallel sleeps, {name}", f"{many * 1e3:.0f} ms", many / one, "one sleep", target)
 
 
 if __name__ == "__main__":

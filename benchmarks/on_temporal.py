@@ -27,6 +27,7 @@ from temporalio.worker import Worker
 
 from backout import Script, run_async
 from backout.temporal import TemporalInterpreter, create_worker
+from harness import finish, paired, row
 
 CASES = [(steps, fails) for steps in (3, 20, 100) for fails in (False, True)]
 undone: list[int] = []
@@ -96,7 +97,6 @@ async def compare(address: str, rounds: int) -> None:
         result = await run_async(scripts[steps, fails], interpreter=interpreter)
         assert result.ok != fails
 
-    print("| Steps | Outcome | Hand-written | backout | Ratio |\n|---|---|---|---|---|")
     async with (
         create_worker(client, scripts.values(), task_queue="backout"),
         Worker(
@@ -113,11 +113,8 @@ async def compare(address: str, rounds: int) -> None:
                 for saga in (by_hand, with_backout)[:: 1 if turn % 2 else -1]:
                     times[saga].append(await seconds_for(partial(saga, steps, fails), steps - 1 if fails else 0))
             theirs, ours = times[by_hand][1:], times[with_backout][1:]  # The first turn warms up.
-            ratio = median(mine / other for mine, other in zip(ours, theirs, strict=True))
-            outcome = "last step fails" if fails else "success"
-            print(
-                f"| {steps} | {outcome} | {median(theirs) * 1e3:.0f} ms | {median(ours) * 1e3:.0f} ms | {ratio:.2f} |"
-            )
+            label = f"{steps} steps, {'unwinding' if fails else 'succeeding'}"
+            row(label, f"{median(ours) * 1e3:,.0f} ms", paired(ours, theirs), "a hand-written saga", 1.2)
 
 
 def main() -> None:
@@ -129,6 +126,7 @@ def main() -> None:
     dev_server = run_path(str(Path(__file__).parents[1] / "tests/temporal/temporal_server.py"))["dev_server"]
     with dev_server() as address:
         asyncio.run(compare(address, rounds))
+    finish()
 
 
 if __name__ == "__main__":
