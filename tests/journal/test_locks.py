@@ -203,3 +203,58 @@ def test_work_that_a_second_forced_resume_keeps_stays_as_late_as_the_first_made_
     assert not resume(built(nothing, fail), journal, "v1", force=True, silent=True).ok
     forced(built(nothing, nothing), journal, "v1")
     assert undo(built(nothing, nothing), journal, "v1", silent=True).steps[0].status == "rolled-back"
+
+
+def keeping_its_work(log, last):
+    script = Script("s", rollback="none").add_step("a", nothing, rollback=lambda r: log.append("-a"))
+    return script.add_step("b", last)
+
+
+def test_a_forced_resume_that_waits_is_not_undone_under_another_runs_work_without_force(journal, log):
+    failing, mended = (keeping_its_work(log, last).add_approval("go") for last in (fail, nothing))
+    deployed(failing, journal, "v1"), deployed(keeping_its_work(log, nothing), journal, "v2")
+    with pytest.raises(RunWaiting):
+        forced(mended, journal, "v1")
+    for preview in (True, False):
+        with pytest.raises(RunLockedError, match=r'run "v2" took the lock "prod" after run "v1"'):
+            undo(mended, journal, "v1", preview=preview, silent=True)
+    assert log == [] and journal.get("v1").status == "waiting"
+    assert not undo(mended, journal, "v1", force=True, silent=True).outstanding and log == ["-a"]
+
+
+def test_a_forced_resume_that_waits_needs_no_more_force_to_go_on(journal, log):
+    failing, mended = (keeping_its_work(log, last).add_approval("go") for last in (fail, nothing))
+    deployed(failing, journal, "v1"), deployed(keeping_its_work(log, nothing), journal, "v2")
+    with pytest.raises(RunWaiting):
+        forced(mended, journal, "v1")
+    assert resume(mended, journal, "v1", answers={"go": True}, silent=True).ok
+
+
+def test_a_forced_resume_with_older_work_is_not_left_behind_a_run_that_gets_in_first(journal, log, monkeypatch):
+    script, take_over = keeping_its_work(log, nothing), Recorder.take_over
+    deployed(keeping_its_work(log, fail), journal, "v1"), deployed(script, journal, "v2")
+
+    def late(*given):
+        monkeypatch.setattr(Recorder, "take_over", take_over)
+        deployed(script, journal, "v3")
+        return take_over(*given)
+
+    monkeypatch.setattr(Recorder, "take_over", late)
+    with pytest.raises(RunLockedError, match='run "v3" took the lock'):
+        forced(script, journal, "v1")
+    forced(script, journal, "v1")
+    with pytest.raises(RunLockedError, match='run "v1" took the lock "prod" after run "v3"'):
+        undo(script, journal, "v3", silent=True)
+
+
+def test_pruning_keeps_what_bars_the_undo_of_a_run_that_is_itself_kept_only_as_a_bar(journal, log):
+    failing, script = keeping_its_work(log, fail), keeping_its_work(log, nothing)
+    deployed(script, journal, "v0"), deployed(failing, journal, "v1")
+    deployed(script, journal, "v2"), deployed(failing, journal, "v3")
+    forced(script, journal, "v1")
+    deployed(script, journal, "v4"), deployed(script.add_step("c", nothing, teardown=fail), journal, "v5")
+    forced(script, journal, "v3")
+    with later(1):
+        assert (journal.prune(0), [each.run_id for each in journal.runs()]) == (1, ["v5", "v4", "v3", "v2", "v1"])
+        journal.settle("v5", "c")
+        assert journal.prune(0) == 5

@@ -144,12 +144,12 @@ def test_a_run_can_be_taken_up_on_condition_that_no_later_one_has_work_standing(
     v2, v3 = Claim("v2"), Claim("v3")
     summary = store.claim(v2).summary
     with pytest.raises(RunLockedError, match='run "v3" took the lock'):
-        store.require_lock_free(summary, only_if_latest=True)
+        store.require_lock_free(summary, unless_since=summary.number)
     with pytest.raises(RunLockedError, match='run "v3" took the lock "prod" after run "v2"'):
-        store.append(v2, [FIRST], evolve(summary, status="running"), only_if_latest=True).wait()
+        store.append(v2, [FIRST], evolve(summary, status="running"), unless_since=summary.number).wait()
     assert store.load("v2") == (summary, [FIRST])
-    store.append(v3, [], evolve(store.claim(v3).summary, standing=False), only_if_latest=True).wait()
-    store.append(v2, [FIRST], evolve(summary, status="running"), only_if_latest=True).wait()
+    store.append(v3, [], evolve(store.claim(v3).summary, standing=False), unless_since=summary.number + 1).wait()
+    store.append(v2, [FIRST], evolve(summary, status="running"), unless_since=summary.number).wait()
     assert ids(store, status="running") == ["v2"]
     for claim in (v2, v3):
         store.release(claim).wait()

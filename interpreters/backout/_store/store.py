@@ -48,29 +48,30 @@ class Store(ABC):
         return StoredRun(summary, entries)
 
     def append(
-        self, claim: Claim, entries: Sequence[Entry], summary: Summary | None = None, *, only_if_latest: bool = False
+        self, claim: Claim, entries: Sequence[Entry], summary: Summary | None = None, unless_since: float | None = None
     ) -> Write:
         """Commit entries and a new summary, both or neither.
 
         A summary that makes an ended run unfinished takes its lock. RunLockedError is raised if another run has that;
-        or, with `only_if_latest`, if another with that lock has work standing from this summary's first turn on.
+        or if another with that lock has work standing from the turn `unless_since` on.
         """
         values = None if summary is None else self.rows.values_of(summary)
-        return Write(self, "append", claim, [*map(packed, entries)], values, only_if_latest)
+        return Write(self, "append", claim, [*map(packed, entries)], values, unless_since)
 
     def release(self, claim: Claim) -> Write:
         """It does not fail. A run that is left `running` has crashed."""
         return Write(self, "release", claim)
 
-    def require_lock_free(self, summary: Summary, *, only_if_latest: bool) -> None:
+    def require_lock_free(self, summary: Summary, unless_since: float | None) -> None:
         """Raises as `append` would for a summary that takes the lock. For a preview, and to refuse before any work."""
         if (lock := summary.lock) is None:
             return
         for holder in self.runs(Query(lock=lock, unfinished=True)):
-            if holder.status in UNFINISHED:  # It may have just ended.
+            if holder.status in UNFINISHED and holder.number != summary.number:  # It may have just ended.
                 raise refusals.locked(lock, holder.run_id, holder.status)
-        since_it_began = Query(lock=lock, after=summary.first_turn or summary.number, standing=True, limit=2)
-        for later in self.runs(since_it_began) if only_if_latest else ():
+        if unless_since is None:
+            return
+        for later in self.runs(Query(lock=lock, after=unless_since, standing=True, limit=2)):
             if later.number != summary.number:
                 raise refusals.overtaken(lock, summary.run_id, later.run_id)
 
@@ -86,10 +87,7 @@ class Store(ABC):
 
     @abstractmethod
     def prune(self, ended_by: float) -> int:
-        """Erase the runs that ended by then, are not claimed and have nothing outstanding. Returns how many.
-
-        One whose work stands is kept while an earlier run with its lock is, since it is what bars undoing that.
-        """
+        """Erase the runs that ended by then, are not claimed and are `prunable`. Returns how many."""
 
     @abstractmethod
     def fall_behind(self, claim: Claim, behind: bool) -> None:

@@ -52,10 +52,10 @@ class Write:
         claim: Claim,
         entries: Sequence[Packed] = (),
         summary: Mapping[str, Any] | None = None,
-        only_if_latest: bool = False,
+        unless_since: float | None = None,
     ) -> None:
         self.store, self.kind, self.claim = store, kind, claim
-        self.entries, self.summary, self.only_if_latest = entries, summary, only_if_latest
+        self.entries, self.summary, self.unless_since = entries, summary, unless_since
         # Fixed now, so that it is the same write however often it is tried.
         self.position, self.serial = claim.entries, next(claim.serials)
         self.began = time.monotonic()

@@ -53,16 +53,16 @@ class _Commit(NamedTuple):
 class Recorder:
     """A commit raises once, at the first fault, so that the run fails. After that it writes whatever it can.
 
-    With `only_if_latest`, taking the run over is refused while a later run with its lock has work standing.
+    Taking the run over is refused while another with its lock has work standing from the turn `unless_since` on.
     """
 
     _secrets: Secrets
     _packer: Packer
 
     def __init__(
-        self, writer: RunWriter, codecs: Codecs, lock: str | None = None, only_if_latest: bool = False
+        self, writer: RunWriter, codecs: Codecs, lock: str | None = None, unless_since: float | None = None
     ) -> None:
-        self._writer, self._codecs, self._lock, self._only_if_latest = writer, codecs, lock, only_if_latest
+        self._writer, self._codecs, self._lock, self._unless_since = writer, codecs, lock, unless_since
         self._log = Logbook()
         self._seals_entries = False
         self._unwritten: list[tuple[Body, bytes | None]] = []  # Those that the codec has so far failed to seal.
@@ -91,8 +91,8 @@ class Recorder:
         body = self._completed(entries.body_of(outcome, self._packer), before.history, first)
         given = [session, self._entry(body, None)], self._summed_up(writer.summary, first[0])
         return _Commit(
-            partial(writer.amend, *given, only_if_latest=self._only_if_latest),
-            partial(writer.amend_async, *given, only_if_latest=self._only_if_latest),
+            partial(writer.amend, *given, unless_since=self._unless_since),
+            partial(writer.amend_async, *given, unless_since=self._unless_since),
         )
 
     def record(self, before: State, outcome: Outcome, transition: Transition) -> _Commit | None:

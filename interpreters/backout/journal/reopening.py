@@ -81,8 +81,11 @@ class Claimed:
     ) -> Prepared:
         """`as_if_unwound` is for a preview of what a resume will do once it has finished an unwind."""
         outcome, has_ended = self._first_outcome(purpose), self.summary.status not in UNFINISHED
-        if has_ended:  # Any other has held its lock all along.
-            self._store.require_lock_free(self.summary, only_if_latest=not force)
+        unless_since = None
+        # Any other holds its lock, and only finishes what was allowed when it took that.
+        if has_ended or isinstance(outcome, UndoRequested):
+            unless_since = None if force else self.summary.first_turn or self.summary.number
+            self._store.require_lock_free(self.summary, unless_since)
         replay = Replay(self._run, self.reading, today)
         state = replay.state(whole=purpose in ("go on", "resume"))
         taken_up = advance(state, outcome)[0]
@@ -99,11 +102,10 @@ class Claimed:
         if has_ended and purpose != "retry":
             self.note(retries=0)
         if has_ended and purpose == "resume" and force and self.summary.lock is not None:
-            # Its new work is the latest. With no old work to undo it needs no force, unless another run gets in first.
-            force = bool(_still_to_undo(state))
-            self._writer.summary = moved_last(self._writer.summary, self._store, wholly=not force)
+            self._writer.summary = moved_last(self._writer.summary, self._store, wholly=not _still_to_undo(state))
+            unless_since = self._writer.summary.last_turn  # It would not be the last if another run got in first.
         self.is_only_unwinding = purpose == "resume" and isinstance(outcome, Restarted) and state.run.halted
-        self._recorder = Recorder(self._writer, self._run.codecs, only_if_latest=has_ended and not force)
+        self._recorder = Recorder(self._writer, self._run.codecs, unless_since=unless_since)
         flags = {flag.name: flag.default for flag in today.definition.flags} | replay.values["flags"]
         secrets = frozenset(secret for entry in self._run.entries for secret in entry.body.get("masked", ()))
         options = evolve(

@@ -58,18 +58,20 @@ class RunWriter:
             )
         return run
 
-    def amend(self, entries: Sequence[Entry], summary: Summary | None = None, *, only_if_latest: bool = False) -> None:
+    def amend(
+        self, entries: Sequence[Entry], summary: Summary | None = None, unless_since: float | None = None
+    ) -> None:
         """Add to a claimed run before anything is called for it. If this raises, the run is as it was.
 
         Raises RunLockedError as the store's `append` does.
         """
-        self._store.append(self._claim, entries, summary, only_if_latest=only_if_latest).wait()
+        self._store.append(self._claim, entries, summary, unless_since).wait()
         self.summary = summary or self.summary
 
     async def amend_async(
-        self, entries: Sequence[Entry], summary: Summary | None, on_cancel: OnCancel, *, only_if_latest: bool = False
+        self, entries: Sequence[Entry], summary: Summary | None, on_cancel: OnCancel, unless_since: float | None = None
     ) -> None:
-        await self._store.append(self._claim, entries, summary, only_if_latest=only_if_latest).wait_async(on_cancel)
+        await self._store.append(self._claim, entries, summary, unless_since).wait_async(on_cancel)
         self.summary = summary or self.summary
 
     def append(self, entries: Sequence[Entry], summary: Summary | None = None) -> None:

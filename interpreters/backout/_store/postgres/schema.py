@@ -51,9 +51,9 @@ CREATE TABLE {schema}.entries (
     checksum bigint NOT NULL,
     PRIMARY KEY (run, position)
 );
-CREATE TYPE {schema}.request AS (
+CREATE TYPE {schema}.write_request AS (
     kind text, run_id text, holder text, lease double precision, serial bigint, confirmed bigint,
-    summary jsonb, entries jsonb, only_if_latest boolean
+    summary jsonb, entries jsonb, unless_since double precision
 );
 """
 
@@ -73,7 +73,7 @@ def body(schema: str) -> str:
     created = COLUMNS[:-1]
     return f"""
 DECLARE
-    w {schema}.request;
+    w {schema}.write_request;
     kept record;
     found_instead record;
     given {schema}.runs;
@@ -90,7 +90,7 @@ BEGIN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
     FOR place IN 0 .. jsonb_array_length(batch) - 1 LOOP
-        w := jsonb_populate_record(NULL::{schema}.request, batch -> place);
+        w := jsonb_populate_record(NULL::{schema}.write_request, batch -> place);
         IF w.summary IS NOT NULL THEN
             given := jsonb_populate_record(NULL::{schema}.runs, w.summary);
         END IF;
@@ -129,13 +129,14 @@ BEGIN
             END IF;
         ELSIF w.serial > 0 THEN
             IF w.summary IS NOT NULL AND w.kind = 'append' THEN
-                IF kept.lock IS NOT NULL AND (w.only_if_latest OR (given.{UNFINISHED} AND NOT kept.{UNFINISHED})) THEN
+                IF kept.lock IS NOT NULL
+                    AND (w.unless_since IS NOT NULL OR (given.{UNFINISHED} AND NOT kept.{UNFINISHED}))
+                THEN
                     BEGIN
                         -- The lock first, so that no later run can finish between the question and the write.
                         UPDATE {schema}.runs SET status = 'running' WHERE number = kept.number;
                         SELECT run_id INTO other FROM {schema}.runs
-                        WHERE w.only_if_latest AND lock = kept.lock AND number != kept.number AND standing
-                            AND {LAST_TURN} >= coalesce(given.first_turn, kept.number)
+                        WHERE lock = kept.lock AND number != kept.number AND standing AND {LAST_TURN} >= w.unless_since
                         ORDER BY number DESC LIMIT 1;
                         IF FOUND THEN
                             RAISE EXCEPTION 'overtaken';

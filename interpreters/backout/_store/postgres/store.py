@@ -14,7 +14,7 @@ from backout._store.postgres import schema as definitions
 from backout._store.postgres.connections import Connection, Line, Server
 from backout._store.postgres.leases import Leases
 from backout._store.postgres.schema import LIVE, STATUS, VERSION
-from backout._store.rows import COLUMNS, FIRST_TURN, LAST_TURN, PRUNABLE, Rows
+from backout._store.rows import COLUMNS, Rows
 from backout._store.runs import Query, StoredRun, Summary, as_json, unpacked
 from backout._store.store import Store
 from backout._store.writer import Unavailable, Write, Writer
@@ -92,17 +92,14 @@ class PostgresStore(Store):
         return found if query.limit is None else found[: max(query.limit, 0)]
 
     def prune(self, ended_by: float) -> int:
-        old = f"ended_at <= %(by)s AND {PRUNABLE} AND NOT {LIVE}"
+        idle = f"ended_at <= %(by)s AND NOT {LIVE}"
+        chosen = f"{self.rows.prunable(idle)} ORDER BY number LIMIT {_PRUNED_AT_ONCE}"
+        # Asked again of each row as it is deleted, since its run may have been taken up meanwhile.
         erase = f"""
-            WITH kept AS (
-                SELECT lock, min({FIRST_TURN}) AS first FROM {self.rows.table}
-                WHERE lock IS NOT NULL AND ({old}) IS NOT TRUE GROUP BY lock
-            ), old AS (
-                SELECT number FROM {self.rows.table} AS runs LEFT JOIN kept USING (lock)
-                WHERE {old} AND (standing AND {LAST_TURN} >= first) IS NOT TRUE
-                ORDER BY number LIMIT {_PRUNED_AT_ONCE} FOR UPDATE OF runs
-            ), their_entries AS (DELETE FROM {self._schema}.entries WHERE run = ANY (ARRAY(TABLE old)))
-            DELETE FROM {self.rows.table} WHERE number = ANY (ARRAY(TABLE old))
+            WITH gone AS (
+                DELETE FROM {self.rows.table} WHERE number = ANY (ARRAY({chosen})) AND {idle} RETURNING number
+            ), their_entries AS (DELETE FROM {self._schema}.entries WHERE run = ANY (ARRAY(TABLE gone)))
+            TABLE gone
         """
         pruned = 0
         while count := self._read("be pruned", lambda connection: connection.execute(erase, {"by": ended_by}).rowcount):
@@ -270,5 +267,5 @@ def _request(write: Write, data: bytearray) -> dict[str, object]:
         "confirmed": claim.confirmed,
         "summary": write.summary,
         "entries": entries,
-        "only_if_latest": write.only_if_latest,
+        "unless_since": write.unless_since,
     }

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Sequence
 from functools import partial
-from math import inf
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -11,7 +10,7 @@ from attrs import evolve
 
 from backout._store import refusals
 from backout._store.claim import Claim
-from backout._store.rows import CHANGING, COLUMNS, FIRST_TURN, LAST_TURN, PRUNABLE, UNFINISHED, Rows
+from backout._store.rows import CHANGING, COLUMNS, LAST_TURN, UNFINISHED, Rows
 from backout._store.runs import Query, StoredRun, Summary, unpacked
 from backout._store.sqlite.claims import Claims
 from backout._store.sqlite.file import File, patiently, transaction
@@ -83,18 +82,12 @@ class SqliteStore(Store):
 
     def prune(self, ended_by: float) -> int:
         def erase(connection: Connection) -> int:
-            old = f"ended_at <= ? AND {PRUNABLE}"
-            columns = f"number, run_id, lock, standing, {FIRST_TURN}, {LAST_TURN}, {old}"
             with transaction(connection):
-                rows = connection.execute(f"SELECT {columns} FROM runs WHERE lock NOT NULL OR {old}", [ended_by] * 2)
-                first_kept: dict[object, float] = {}
-                candidates = []
-                for number, run_id, lock, standing, first, last, is_old in rows:
-                    if is_old and not self._claims.look(_restored(run_id)).live:
-                        candidates.append((number, _restored(run_id), lock if standing else None, last))
-                    elif lock is not None:
-                        first_kept[lock] = min(first, first_kept.get(lock, inf))
-                pruned = {number: name for number, name, lock, last in candidates if last < first_kept.get(lock, inf)}
+                rows = connection.execute("SELECT number, run_id FROM runs WHERE ended_at <= ?", [ended_by])
+                names = {number: _restored(run_id) for number, run_id in rows}
+                claimed = ", ".join(str(number) for number, name in names.items() if self._claims.look(name).live)
+                select = self.rows.prunable(f"ended_at <= :by AND number NOT IN ({claimed})")
+                pruned = {number: names[number] for (number,) in connection.execute(select, {"by": ended_by})}
                 numbers = [{"run": number} for number in pruned]
                 connection.executemany(f"DELETE FROM entries WHERE {_OF_RUN}", numbers)
                 connection.executemany("DELETE FROM runs WHERE number = :run", numbers)
@@ -221,14 +214,14 @@ class SqliteStore(Store):
         assert write.summary is not None
         if (lock := write.summary["lock"]) is None:
             return
-        if write.summary["status"] in ("running", "waiting") or write.only_if_latest:
+        if write.summary["status"] in ("running", "waiting") or write.unless_since is not None:
             holders = f"{_SELECT} runs INDEXED BY lock_holders WHERE lock = ? AND {UNFINISHED} AND number != ?"
             if row := connection.execute(holders, (lock, write.claim.number)).fetchone():
                 holder = self._with_liveness(connection, self.rows.summary_of(row))
                 raise refusals.locked(_restored(lock), holder.run_id, holder.status)
-        if write.only_if_latest:
+        if write.unless_since is not None:
             later = f"SELECT run_id FROM runs WHERE lock = ? AND number != ? AND {LAST_TURN} >= ? AND standing"
-            values = (lock, write.claim.number, write.summary["first_turn"] or write.claim.number)
+            values = (lock, write.claim.number, write.unless_since)
             if row := connection.execute(f"{later} ORDER BY number DESC LIMIT 1", values).fetchone():
                 raise refusals.overtaken(_restored(lock), write.claim.run_id, _restored(row[0]))
 
