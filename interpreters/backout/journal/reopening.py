@@ -81,10 +81,10 @@ class Claimed:
     ) -> Prepared:
         """`as_if_unwound` is for a preview of what a resume will do once it has finished an unwind."""
         outcome, has_ended = self._first_outcome(purpose), self.summary.status not in UNFINISHED
-        unless_since = None
         # Any other holds its lock, and only finishes what was allowed when it took that.
-        if has_ended or isinstance(outcome, UndoRequested):
-            unless_since = None if force else self.summary.first_turn or self.summary.number
+        is_new_request = has_ended or isinstance(outcome, UndoRequested)
+        unless_since = (self.summary.first_turn or self.summary.number) if is_new_request and not force else None
+        if is_new_request:
             self._store.require_lock_free(self.summary, unless_since)
         replay = Replay(self._run, self.reading, today)
         state = replay.state(whole=purpose in ("go on", "resume"))

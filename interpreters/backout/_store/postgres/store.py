@@ -4,6 +4,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from psycopg import sql
@@ -13,7 +14,8 @@ from backout._store.claim import Claim, now
 from backout._store.postgres import schema as definitions
 from backout._store.postgres.connections import Connection, Line, Server
 from backout._store.postgres.leases import Leases
-from backout._store.postgres.schema import LIVE, STATUS, VERSION
+from backout._store.postgres.pruning import end_of_batch, erase
+from backout._store.postgres.schema import STATUS, VERSION
 from backout._store.rows import COLUMNS, Rows
 from backout._store.runs import Query, StoredRun, Summary, as_json, unpacked
 from backout._store.store import Store
@@ -24,7 +26,6 @@ from backout_core.errors import JournalError
 T = TypeVar("T")
 _SUMMARY = ", ".join(STATUS if name == "status" else name for name in COLUMNS)
 _READ_SECONDS, _RELEASE_SECONDS, _RETRY_SECONDS = 30.0, 1.0, 0.05
-_PRUNED_AT_ONCE = 1000
 _DONE = ("done", "", "")
 _LOSSES = {
     "held": "another process has taken it over",
@@ -92,18 +93,9 @@ class PostgresStore(Store):
         return found if query.limit is None else found[: max(query.limit, 0)]
 
     def prune(self, ended_by: float) -> int:
-        idle = f"ended_at <= %(by)s AND NOT {LIVE}"
-        chosen = f"{self.rows.prunable(idle)} ORDER BY number LIMIT {_PRUNED_AT_ONCE}"
-        # Asked again of each row as it is deleted, since its run may have been taken up meanwhile.
-        erase = f"""
-            WITH gone AS (
-                DELETE FROM {self.rows.table} WHERE number = ANY (ARRAY({chosen})) AND {idle} RETURNING number
-            ), their_entries AS (DELETE FROM {self._schema}.entries WHERE run = ANY (ARRAY(TABLE gone)))
-            TABLE gone
-        """
-        pruned = 0
-        while count := self._read("be pruned", lambda connection: connection.execute(erase, {"by": ended_by}).rowcount):
-            pruned += count
+        pruned = last = 0
+        while last := self._read("be pruned", partial(end_of_batch, self.rows, ended_by, last)):
+            pruned += self._read("be pruned", partial(erase, self.rows, f"{self._schema}.entries", ended_by, last))
         return pruned
 
     def fall_behind(self, claim: Claim, behind: bool) -> None:
