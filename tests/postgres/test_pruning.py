@@ -9,6 +9,7 @@ import pytest
 from backout import RunLockedError, undo
 from backout._store.postgres import pruning
 from backout._store.postgres import store as postgres_store
+from backout._store.rows import Rows
 from crashing import later
 from engines import started
 from journal.test_locks import deployed, failed_then_shipped, forced
@@ -19,15 +20,38 @@ def ids(journal):
     return [each.run_id for each in journal.runs()]
 
 
-def test_a_run_that_is_claimed_while_it_is_being_pruned_keeps_the_later_one_too(server, schema, journal, log):
+@pytest.mark.parametrize("change", ["lease_until = 'infinity'", "outstanding = 1"])
+def test_a_run_that_changes_while_it_is_being_pruned_keeps_the_later_one_too(change, server, schema, journal, log):
     script = started(log, "a")
     deployed(script, journal, "v1"), deployed(script, journal, "v2"), deployed(script, journal, "other", "staging")
-    with later(1), ThreadPoolExecutor() as pool, psycopg.connect(server.url) as claiming:
-        claiming.execute(f"UPDATE {schema}.runs SET lease_until = 'infinity' WHERE run_id = 'v1'")
+    with later(1), ThreadPoolExecutor() as pool, psycopg.connect(server.url) as other:
+        other.execute(f"UPDATE {schema}.runs SET {change} WHERE run_id = 'v1'")
         pruned = pool.submit(journal.prune, 0)
         while not execute(server.url, "SELECT 1 FROM pg_locks WHERE NOT granted") and not pruned.done():
             time.sleep(0.01)
     assert (pruned.result(), ids(journal)) == (1, ["v2", "v1"])
+
+
+def test_a_lease_that_lapses_during_the_choice_does_not_part_a_run_from_the_later_one(server, schema, journal, log):
+    class SlowRows(Rows):  # The table is read twice, and the lease lapses between.
+        def prunable(self, condition):
+            return super().prunable(f"CASE WHEN pg_sleep(0.2) IS NOT NULL THEN {condition} END")
+
+    script = started(log, "a")
+    deployed(script, journal, "v1"), deployed(script, journal, "v2")
+    with psycopg.connect(server.url, autocommit=True) as connection:
+        connection.execute(f"UPDATE {schema}.runs SET lease_until = now() + interval '0.5 s' WHERE run_id = 'v1'")
+        pruning.erase(SlowRows(f"{schema}.runs", "%s", str, str), f"{schema}.entries", time.time(), 2, connection)
+    assert ids(journal) in (["v2", "v1"], [])
+
+
+def test_runs_that_must_be_kept_cost_no_batch(server, schema, journal, log, monkeypatch):
+    for run_id in ("v1", "v2", "v3"):
+        deployed(started(log, "a"), journal, run_id)
+    execute(server.url, f"UPDATE {schema}.runs SET outstanding = 1 WHERE run_id = 'v1'")
+    monkeypatch.setattr(postgres_store, "erase", lambda *_: pytest.fail("a batch was tried"))
+    with later(1):
+        assert journal.prune(0) == 0
 
 
 def test_a_prune_that_is_interrupted_between_batches_has_kept_what_bars_an_undo(journal, log, monkeypatch):

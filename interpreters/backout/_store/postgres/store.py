@@ -14,7 +14,7 @@ from backout._store.claim import Claim, now
 from backout._store.postgres import schema as definitions
 from backout._store.postgres.connections import Connection, Line, Server
 from backout._store.postgres.leases import Leases
-from backout._store.postgres.pruning import end_of_batch, erase
+from backout._store.postgres.pruning import ends_of_batches, erase
 from backout._store.postgres.schema import STATUS, VERSION
 from backout._store.rows import COLUMNS, Rows
 from backout._store.runs import Query, StoredRun, Summary, as_json, unpacked
@@ -93,10 +93,9 @@ class PostgresStore(Store):
         return found if query.limit is None else found[: max(query.limit, 0)]
 
     def prune(self, ended_by: float) -> int:
-        pruned = last = 0
-        while last := self._read("be pruned", partial(end_of_batch, self.rows, ended_by, last)):
-            pruned += self._read("be pruned", partial(erase, self.rows, f"{self._schema}.entries", ended_by, last))
-        return pruned
+        ends = self._read("be pruned", partial(ends_of_batches, self.rows, ended_by))
+        erase_up_to = partial(erase, self.rows, f"{self._schema}.entries", ended_by)
+        return sum(self._read("be pruned", partial(erase_up_to, last)) for last in ends)
 
     def fall_behind(self, claim: Claim, behind: bool) -> None:
         if behind:  # Nothing could tell another machine so, and it would repeat the run's undos.
