@@ -13,7 +13,7 @@ from backout._store.rows import Rows
 from crashing import later
 from engines import started
 from journal.test_locks import deployed, failed_then_shipped, forced
-from postgres.servers import execute
+from postgres.servers import execute, until
 
 
 def ids(journal):
@@ -27,8 +27,7 @@ def test_a_run_that_changes_while_it_is_being_pruned_keeps_the_later_one_too(cha
     with later(1), ThreadPoolExecutor() as pool, psycopg.connect(server.url) as other:
         other.execute(f"UPDATE {schema}.runs SET {change} WHERE run_id = 'v1'")
         pruned = pool.submit(journal.prune, 0)
-        while not execute(server.url, "SELECT 1 FROM pg_locks WHERE NOT granted") and not pruned.done():
-            time.sleep(0.01)
+        until(lambda: execute(server.url, "SELECT 1 FROM pg_locks WHERE NOT granted") or pruned.done())
     assert (pruned.result(), ids(journal)) == (1, ["v2", "v1"])
 
 
